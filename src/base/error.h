@@ -1,0 +1,20 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "base/format.h"
+
+namespace kiln {
+
+/// Every failure inside the library. Its message says where, what and what to do.
+class Failure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <typename... Arguments>
+[[noreturn]] void fail(Pattern<Arguments...> pattern, const Arguments&... arguments) {
+  throw Failure(kiln::format<Arguments...>(pattern, arguments...));
+}
+
+}  // namespace kiln

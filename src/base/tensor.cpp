@@ -1,0 +1,70 @@
+#include "base/tensor.h"
+
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace kiln {
+namespace {
+
+template <typename Source>
+Tensor converted(DType dtype, Integers shape, std::span<const Source> values) {
+  Tensor tensor(dtype, std::move(shape));
+  if (tensor.count() != std::ssize(values)) {
+    fail("{} values do not fill the shape {}", values.size(), bracketed(tensor.shape()));
+  }
+  dispatch(dtype, [&]<typename T>(T) {
+    for (size_t index = 0; index < values.size(); ++index) tensor.data<T>()[index] = static_cast<T>(values[index]);
+  });
+  return tensor;
+}
+
+}  // namespace
+
+int64_t element_count(std::span<const int64_t> shape) {
+  constexpr int64_t kMostElements = int64_t{1} << 56;  // Leaves room to count bytes.
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(count, size, &count) || count > kMostElements) {
+      fail("the shape {} is negative or too large", bracketed(shape));
+    }
+  }
+  return count;
+}
+
+Integers dense_strides(std::span<const int64_t> shape) {
+  Integers strides(shape.size(), 1);
+  for (auto axis = std::ssize(shape) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+std::shared_ptr<void> allocate_host(int64_t bytes) {
+  constexpr int64_t kCacheLine = 64;
+  void* memory = std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine));
+  if (memory == nullptr) fail("out of host memory: {} bytes could not be allocated", bytes);
+  return {memory, std::free};
+}
+
+Tensor::Tensor(DType dtype, Integers shape)
+    : dtype_(dtype), shape_(std::move(shape)), data_(allocate_host(byte_count())) {}
+
+Tensor::Tensor(DType dtype, Integers shape, std::shared_ptr<void> data, int device)
+    : dtype_(dtype), shape_(std::move(shape)), data_(std::move(data)), device_(device) {}
+
+Tensor Tensor::from_integers(DType dtype, Integers shape, std::span<const int64_t> values) {
+  return converted(dtype, std::move(shape), values);
+}
+
+Tensor Tensor::from_reals(DType dtype, Integers shape, std::span<const double> values) {
+  return converted(dtype, std::move(shape), values);
+}
+
+int64_t Tensor::integer(int64_t index) const {
+  return dispatch(dtype_, [&]<typename T>(T) { return static_cast<int64_t>(data<T>()[index]); });
+}
+
+double Tensor::real(int64_t index) const {
+  return dispatch(dtype_, [&]<typename T>(T) { return static_cast<double>(data<T>()[index]); });
+}
+
+}  // namespace kiln

@@ -1,0 +1,51 @@
+#include "ir/region.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace kiln {
+
+bool is_anchor(const Node& node) {
+  return class_of(node.op()) == OpClass::Whole || (class_of(node.op()) == OpClass::Composite && node.op() != Op::Gelu);
+}
+
+Region::Region(const Node& fused) : node_(&fused) {
+  for (const Node* node : body().nodes()) {
+    if (is_anchor(*node)) anchor_ = node;
+    if (node->op() == Op::Reduce) reductions_.push_back(node);
+  }
+}
+
+int Region::input_index(Value body_input) const {
+  const Values& inputs = body().inputs();
+  const auto found = std::find(inputs.begin(), inputs.end(), body_input);
+  if (found == inputs.end()) fail("{}: an operand made by {} is not in memory", node_->origin(), body_input.op());
+  return static_cast<int>(found - inputs.begin());
+}
+
+std::string Region::summary() const {
+  std::vector<Op> ops;
+  for (const Node* node : body().nodes()) {
+    if (class_of(node->op()) != OpClass::Source && node->op() != Op::Reshape) ops.push_back(node->op());
+  }
+  return ops.empty() ? "copy" : join(ops, " ");
+}
+
+Size Region::operations() const {
+  if (anchor_ == nullptr) return 0;
+  const Size results = anchor_->output().count();
+  const auto filter_depth = [&] { return product(std::span(anchor_->input(1).shape()).subspan(1)); };
+  switch (anchor_->op()) {
+    case Op::MatMul: return results * anchor_->input(0).size(-1) * 2;
+    case Op::Conv: return results * filter_depth() * 2;
+    case Op::ConvTranspose: {
+      const Shape& input = anchor_->input(0).shape();
+      return product(std::span(input).first(input.size() - 1)) * anchor_->input(1).count() * 2;
+    }
+    case Op::Attention: return (anchor_->input(0).count() + results) * anchor_->input(1).size(1) * 2;
+    default: return 0;
+  }
+}
+
+}  // namespace kiln

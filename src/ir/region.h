@@ -1,0 +1,55 @@
+// A lowered graph is made of inputs, constant values, Reshapes (which alias their operand) and Fused nodes, one for
+// each step of the back end. Each output of the graph is, Reshapes aside, a distinct result of a Fused node.
+//
+// A Fused node's body is a region, and one of three kinds:
+//   Loop      No anchor and no Reduce. All outputs have the same number of elements.
+//   Rows      Reduces, all over the same axes of operands of one shape: the domain. Each output has as many elements as
+//             the domain, or as a Reduce's result. A Reduce's result is read only for its own row.
+//   Anchored  One op of the class Whole, or one claimed composite other than Gelu. Its operands are views of the
+//   region's
+//             inputs (ir/view.h). All outputs have as many elements as its result, and element i of an output reads
+//             element i of that result and no other. CumSum, Scatter and NonZero have dense operands and stand alone.
+//
+// A body computes in f32 whatever the precision. The Fused node's own types say how values are stored: an input that is
+// f16 or bf16 is widened as it is read, and the outputs listed in the attribute narrow:I are rounded to dtype:D as they
+// are written. A product whose operands are stored narrow multiplies them as they are, and accumulates in f32.
+#pragma once
+
+#include "ir/graph.h"
+#include "ir/view.h"
+
+namespace kiln {
+
+/// Whether the node, inside a region, is its anchor.
+bool is_anchor(const Node& node);
+
+/// A Fused node, as a back end sees it.
+class Region {
+ public:
+  explicit Region(const Node& fused);
+
+  const Node& node() const { return *node_; }
+  const Graph& body() const { return *node_->body(); }
+  /// Null unless the region is anchored.
+  const Node* anchor() const { return anchor_; }
+  const std::vector<const Node*>& reductions() const { return reductions_; }
+
+  /// The position among the Fused node's inputs of one of the body's inputs.
+  int input_index(Value body_input) const;
+  /// The value outside that one of the body's inputs stands for. It has the stored type.
+  Value outer(Value body_input) const { return node_->input(input_index(body_input)); }
+  /// One of the anchor's operands, as a view of one of the body's inputs.
+  View operand(size_t index) const { return view_of(anchor_->input(index)); }
+
+  /// The body's arithmetic ops in order, such as "conv add maximum".
+  std::string summary() const;
+  /// Floating-point operations in the anchor, counting a multiply-add as two.
+  Size operations() const;
+
+ private:
+  const Node* node_;
+  const Node* anchor_ = nullptr;
+  std::vector<const Node*> reductions_;
+};
+
+}  // namespace kiln

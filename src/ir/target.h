@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace kiln {
+
+/// What the lowering passes need to know of a back end at one precision.
+struct Target {
+  /// How activations and the operands of products are stored: F32, F16 or BF16.
+  DType storage = DType::F32;
+  /// Whether the back end runs this composite itself. The others are inlined.
+  std::function<bool(const Node&)> claims;
+  /// Whether a region may move elements anywhere and in any way, as generated code can. If not, a region reads its
+  /// inputs through views alone, and each Concat, Pad and Gather is a region by itself, with operands that are views.
+  bool computes_indices = false;
+  /// Convolutions run best when their input channels are a multiple of this.
+  int64_t channel_multiple = 1;
+  /// A reduction with fewer rows than this, and long ones, is split in two so that it fills the device.
+  int64_t parallel_rows = 1;
+};
+
+}  // namespace kiln

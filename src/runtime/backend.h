@@ -1,0 +1,102 @@
+// What a back end offers. A Backend is a device; it compiles a lowered graph into a Program, which owns the weights and
+// is shared between threads; an Executor owns the memory for one run at a time; a Plan is an executor's work prepared
+// for one set of sizes.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "ir/graph.h"
+#include "ir/target.h"
+#include "runtime/precision.h"
+
+namespace kiln {
+
+/// A CUstream, where null is the legacy default stream. With no value, the executor uses a stream of its own.
+using Stream = std::optional<void*>;
+
+/// Dense memory on the host or on the program's device. Its type and shape are the graph's, at the plan's sizes. An
+/// output whose shape depends on data has room for the largest that it can be, and is filled densely from the start.
+struct Buffer {
+  void* data;
+  int device;
+};
+
+class Plan {
+ public:
+  virtual ~Plan() = default;
+  /// Starts a run. Host outputs are not filled, and no buffer may be touched, until `finish` returns.
+  virtual void enqueue(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Stream stream) = 0;
+  /// Waits for the run, and fails if it met a bad index. Returns the values of the symbols that depend on data.
+  virtual Bindings finish() = 0;
+  /// Repeats the last run's work, whose buffers must still be alive, and gives each step's time in milliseconds.
+  virtual std::vector<double> profile() = 0;
+};
+
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  /// `sizes` meet the graph's requirements. A symbol that depends on data is bound to the range that it can take.
+  /// An executor outlives its plans, which share its memory, and only one of them runs at a time.
+  virtual std::unique_ptr<Plan> plan(const Bindings& sizes) = 0;
+};
+
+struct StepDescription {
+  const Node* node;    ///< The Fused node.
+  std::string method;  ///< What runs it, such as "cublaslt".
+};
+
+class Program {
+ public:
+  virtual ~Program() = default;
+  /// A program outlives its executors. Thread-safe.
+  virtual std::unique_ptr<Executor> make_executor() const = 0;
+  virtual std::vector<StepDescription> steps() const = 0;
+};
+
+/// Disposable results made for one device, such as compiled kernels and tuning choices. Thread-safe.
+class Cache {
+ public:
+  virtual ~Cache() = default;
+  /// A key is a fingerprint (base/hash.h) of everything that the value depends on.
+  virtual std::optional<std::string> find(const std::string& key) = 0;
+  virtual void store(const std::string& key, std::string value) = 0;
+};
+
+struct CompileSettings {
+  Precision precision = Precision::FP32;
+  /// The sizes to tune for. Every symbol is bound: a profile's optimum, or a guess.
+  Bindings optimum;
+  /// Whether the user gave the optimum, so that code specialised to it is worth building.
+  bool optimum_is_given = false;
+  int threads = 0;  ///< Zero for every core that the process may use.
+  Cache* cache = nullptr;
+  Log log;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  /// kHost, or a CUDA ordinal.
+  virtual int device() const = 0;
+  /// Pairs such as ("device", "NVIDIA H200") and ("cuDNN", "9.19.0"). The first names the device.
+  virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;
+  virtual Target target(Precision precision) const = 0;
+  /// `lowered` is in the form of ir/region.h. It and the back end outlive the program; the cache need not.
+  virtual std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) = 0;
+  /// Memory on the device for an output, from a pool, to be used on `stream`. It may outlive the back end. Thread-safe.
+  virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
+  /// Copies between the host and the device, in either direction, and waits.
+  virtual void copy(Buffer to, Buffer from, int64_t bytes) = 0;
+};
+
+/// The one symbol that libtensorkiln_cuda.so exports, named kCudaEntry. Fails, saying why, if the device cannot be
+/// used.
+using OpenCudaBackend = Backend* (*)(int ordinal);
+inline constexpr const char* kCudaEntry = "kiln_open_cuda_backend";
+
+}  // namespace kiln
