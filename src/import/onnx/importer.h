@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ir/graph.h"
+
+namespace kiln {
+
+/// Reads an ONNX file. Weights may alias a mapping of it, and of its external data, which they keep alive.
+/// A bad or unsupported model gets one Failure that names the file and lists every blocker.
+std::unique_ptr<Graph> import_onnx(const std::string& path);
+
+}  // namespace kiln
