@@ -37,6 +37,13 @@ bool has_static_attributes(const Attributes& attributes) {
   });
 }
 
+bool is_computable_at_build(const Node& node) {
+  const Values outputs = node.outputs();
+  return node.op() != Op::Input && node.op() != Op::Fused && has_static_attributes(node.attributes()) &&
+         std::all_of(node.inputs().begin(), node.inputs().end(), std::mem_fn(&Value::is_constant)) &&
+         std::all_of(outputs.begin(), outputs.end(), [](Value output) { return is_static(output.shape()); });
+}
+
 bool may_hold(Range left, Relation relation, Range right) {
   if (relation == Relation::AtMost) return left.low <= right.high;
   return (left.low <= right.high && right.low <= left.high) || (relation == Relation::EqualOrOne && left.contains(1));
@@ -96,17 +103,15 @@ Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<co
   node.graph_ = this;
   node.op_ = op;
   node.id_ = next_id();
-  node.constant_ = op != Op::Input && op != Op::Fused && has_static_attributes(attributes) &&
-                   std::all_of(inputs.begin(), inputs.end(), std::mem_fn(&Value::is_constant));
   for (Type& type : types) {
     for (const Size& size : type.shape) require(0, Relation::AtMost, size, "a size must be at least {}, but is {}");
-    node.constant_ = node.constant_ && is_static(type.shape);
     node.results_.push_back({std::move(type), {}});
   }
   for (const Value input : inputs) input.producer().results_[input.index()].users.push_back(&node);
   node.inputs_ = std::move(inputs);
   node.attributes_ = std::move(attributes);
   node.body_ = std::move(body);
+  node.constant_ = is_computable_at_build(node);
   node.origin_ = origin_;
   node.key_ = std::move(key);
   if (!node.key_.empty()) by_key_.emplace(node.key_, &node);
@@ -158,6 +163,7 @@ std::unique_ptr<Graph> Graph::clone() const {
 void Graph::replace(Value old, Value replacement) {
   std::vector<std::pair<Value, Value>> pending{{old, replacement}};
   std::vector<Node*> replaced;
+  std::vector<Node*> stale;  // Nodes that may have become constant, or ceased to be.
   for (size_t next = 0; next < pending.size(); ++next) {
     auto [from, to] = pending[next];
     for (size_t earlier = 0; earlier < next; ++earlier) {
@@ -177,6 +183,7 @@ void Graph::replace(Value old, Value replacement) {
       }
       *std::find(user->inputs_.begin(), user->inputs_.end(), from) = to;
       to.producer().results_[to.index()].users.push_back(user);
+      if (to.is_constant() != from.is_constant()) stale.push_back(user);
       if (user->key_.empty()) continue;
       unregister(*user);
       user->key_ = key_of(user->op_, user->inputs_, user->attributes_);
@@ -187,6 +194,14 @@ void Graph::replace(Value old, Value replacement) {
     }
   }
   for (Node* node : replaced) erase_if_dead(*node);
+  while (!stale.empty()) {
+    Node& node = *stale.back();
+    stale.pop_back();
+    if (node.constant_ == is_computable_at_build(node)) continue;
+    node.constant_ = !node.constant_;
+    for (const Node::Result& result : node.results_)
+      stale.insert(stale.end(), result.users.begin(), result.users.end());
+  }
 }
 
 void Graph::erase_dead(int first_id) {
