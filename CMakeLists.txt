@@ -1,5 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorkiln LANGUAGES CXX)
+
+file(STRINGS VERSION KILN_VERSION)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS VERSION)
+string(REGEX MATCH "^[0-9]+\\.[0-9]+\\.[0-9]+" release ${KILN_VERSION})
+project(tensorkiln VERSION ${release} LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,7 +23,7 @@ option(KILN_CPU "Build the CPU back end" ON)
 option(KILN_CUDA "Build the CUDA back end where its headers are found" ON)
 option(KILN_TESTS "Build the tests" ON)
 
-find_package(Threads REQUIRED)
+include(cmake/dependencies.cmake)
 
 # kiln_layer(NAME [DEPENDENCY...]) makes the static library kiln_NAME from the sources under src/NAME.
 function(kiln_layer name)

@@ -1,0 +1,91 @@
+# Every target installs what it lacks: Debian packages from debian-packages.txt, and the rest into .venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+HAS_GPU := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
+
+VENV := $(CURDIR)/.venv
+RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
+PYTEST := $(RUN) OMP_WAIT_POLICY=passive pytest --numprocesses $(shell echo $$(($(JOBS) < 16 ? $(JOBS) : 16)))
+CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
+
+.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu lint format wheel clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: build .venv/group-demo ## Rank sentences with a trained model, on the GPU if there is one
+	$(RUN) python examples/rank_sentences.py
+
+build: .venv/group-build $(if $(HAS_GPU),.venv/group-cuda) ## Build the library, the command and the Python package
+	$(call compile,OFF)
+
+build-tests: debian-test .venv/group-build $(if $(HAS_GPU),.venv/group-cuda) .venv/group-test
+	$(call compile,ON)
+
+test: build-tests ## Run the tests, with a sample of the whole networks
+	$(RUN) ctest --test-dir build --output-on-failure
+	$(PYTEST) -m "not slow"
+
+test-full: build-tests ## Run every test
+	$(RUN) ctest --test-dir build --output-on-failure
+	$(PYTEST)
+
+test-gpu: build-tests ## Run every test that uses the GPU
+	$(if $(HAS_GPU),,$(error nvidia-smi finds no GPU))
+	$(RUN) ctest --test-dir build --output-on-failure
+	OMP_NUM_THREADS=1 $(PYTEST) -k cuda
+
+bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass options in ARGS
+	$(RUN) python -m bench cpu $(ARGS)
+
+bench-gpu: build .venv/group-bench ## Time the GPU cases beside the peers; pass options in ARGS
+	$(RUN) python -m bench cuda $(ARGS)
+
+lint: debian-lint build-tests .venv/group-lint ## Check format, types and layering, and run clang-tidy
+	clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(RUN) ruff format --check
+	$(RUN) ruff check
+	$(RUN) mypy
+	$(RUN) python .ci/layering.py
+	$(RUN) run-clang-tidy -p build -j $(JOBS) -quiet '^$(CURDIR)/(src|cli|python)/'
+
+format: debian-lint .venv/group-lint ## Format the sources in place
+	clang-format -i $(CXX_SOURCES)
+	$(RUN) ruff check --fix-only
+	$(RUN) ruff format
+
+wheel: .venv/bin/uv ## Build a wheel into dist/
+	$(RUN) uv build --wheel --python .venv
+
+clean: ## Remove what was built, and keep what was installed
+	rm -rf build dist
+
+# $(call compile,TESTS)
+define compile
+	$(RUN) cmake -S . -B build -G Ninja -DKILN_TESTS=$(1) -DCMAKE_PREFIX_PATH="$(VENV)" \
+	  -DPython_EXECUTABLE="$(VENV)/bin/python"
+	$(RUN) cmake --build build --parallel $(JOBS)
+endef
+
+# debian-PURPOSE installs the packages listed for that purpose, unless they are all there.
+debian-%:
+	@packages=$$(awk '$$2 == "$*" { print $$1 }' debian-packages.txt); \
+	for package in $$packages; do \
+	  dpkg-query --show --showformat '$${db:Status-Status}' $$package 2>/dev/null | grep -q '^installed' && continue; \
+	  set -ex; \
+	  $(SUDO) apt-get update --quiet; \
+	  $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends $$packages; \
+	  break; \
+	done
+
+.venv/bin/uv: | debian-build
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+
+# .venv/group-NAME records that one of pyproject.toml's dependency groups is installed.
+.venv/group-%: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv pip install --quiet --python .venv --group $*
+	@touch $@

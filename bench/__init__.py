@@ -1,0 +1,1 @@
+"""Times tensorkiln beside its peers: `python -m bench --help`."""

@@ -1,0 +1,173 @@
+"""The benchmark networks. Their weights are seeded, so nothing is downloaded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+"""The batch size, then the sequence length or the spatial sizes."""
+
+
+class Inputs(Protocol):
+    """What a kind of network takes."""
+
+    @property
+    def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        """For each input, in the order of the arguments, the names of its dynamic axes."""
+
+    def draw(self, shape: Shape, random: torch.Generator, padded: bool) -> dict[str, Tensor]:
+        """Random inputs. With `padded`, sequences end before the batch's full length."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Token ids and their attention mask."""
+
+    vocabulary: range = range(1000, 30000)
+
+    @property
+    def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        return {name: {0: "batch", 1: "sequence"} for name in ("input_ids", "attention_mask")}
+
+    def draw(self, shape: Shape, random: torch.Generator, padded: bool) -> dict[str, Tensor]:
+        batch, length = shape
+        ids = torch.randint(self.vocabulary.start, self.vocabulary.stop, shape, generator=random)
+        lengths = torch.full((batch, 1), length)
+        if padded:
+            lengths = torch.randint(1, length, (batch, 1), generator=random)
+        return {"input_ids": ids, "attention_mask": (torch.arange(length) < lengths).long()}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A channels-first signal, image or volume. Spatial axes with no name are static."""
+
+    channels: int = 3
+    spatial_axes: tuple[str, ...] = ("height", "width")
+
+    @property
+    def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        return {"x": {0: "batch"} | dict(enumerate(self.spatial_axes, start=2))}
+
+    def draw(self, shape: Shape, random: torch.Generator, padded: bool) -> dict[str, Tensor]:
+        return {"x": torch.randn(shape[0], self.channels, *shape[1:], generator=random)}
+
+
+@dataclass(frozen=True)
+class Network:
+    """A PyTorch model with one output, and how to feed it."""
+
+    name: str
+    create: Callable[[], nn.Module]
+    inputs: Inputs
+    shapes: tuple[Shape, ...]
+    """Small shapes to test at. The first is traced, so none of its sizes is 1."""
+
+    def build(self) -> nn.Module:
+        torch.manual_seed(0)
+        return self.create().eval().requires_grad_(False)
+
+    def sample(self, shape: Shape, padded: bool = False) -> dict[str, Tensor]:
+        return self.inputs.draw(shape, torch.Generator().manual_seed(sum(shape)), padded)
+
+
+class Encoder(nn.Module):
+    """BERT's embeddings and layers, with the mask passed straight to attention."""
+
+    def __init__(self, **config: Any) -> None:
+        from transformers import BertConfig, BertModel
+
+        super().__init__()
+        config["attn_implementation"] = "sdpa"
+        self.bert: Any = BertModel(BertConfig(**config), add_pooling_layer=False)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        mask = attention_mask[:, None, None, :].bool()
+        hidden: Tensor = self.bert.embeddings(input_ids=input_ids)
+        for layer in self.bert.encoder.layer:
+            result = layer(hidden, mask)
+            hidden = result[0] if isinstance(result, tuple) else result
+        return hidden
+
+
+class UNet3d(nn.Module):
+    """A volumetric U-Net. Each level after the first halves the sizes, which must stay whole."""
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(
+            self.stage(source, width, stride=2 if level else 1)
+            for level, (source, width) in enumerate(pairwise((1, *widths)))
+        )
+        rising = list(pairwise(reversed(widths)))
+        self.up = nn.ModuleList(nn.ConvTranspose3d(deep, width, 2, 2) for deep, width in rising)
+        self.mix = nn.ModuleList(self.stage(2 * width, width, stride=1) for _, width in rising)
+        self.head = nn.Conv3d(widths[0], 3, 1)
+
+    @staticmethod
+    def stage(source: int, width: int, stride: int) -> nn.Module:
+        layers: list[nn.Module] = []
+        for channels, step in ((source, stride), (width, 1)):
+            layers.append(nn.Conv3d(channels, width, 3, step, padding=1))
+            layers += [nn.InstanceNorm3d(width, affine=True), nn.LeakyReLU(0.01)]
+        return nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for down in self.down:
+            x = down(x)
+            skips.append(x)
+        for up, mix, skip in zip(self.up, self.mix, reversed(skips[:-1]), strict=True):
+            x = mix(torch.cat([up(x), skip], dim=1))
+        logits: Tensor = self.head(x)
+        return logits
+
+
+def settle(model: nn.Module, size: int = 224) -> nn.Module:
+    """Gives batch norms real statistics and no zero scales, so that every layer counts."""
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    with torch.no_grad():
+        for norm in norms:
+            norm.momentum = None
+            norm.weight.clamp_(min=0.25)
+        if norms:
+            model.train()(torch.randn(8, 3, size, size))
+    return model
+
+
+def timm_model(name: str, **options: Any) -> nn.Module:
+    import timm
+
+    return settle(timm.create_model(name, **options))
+
+
+def by_name(*networks: Network) -> dict[str, Network]:
+    return {network.name: network for network in networks}
+
+
+TEXT_SHAPES = ((2, 19), (1, 128), (5, 40))
+IMAGE_SHAPES = ((2, 96, 128), (1, 224, 224), (3, 65, 97))
+FIXED_IMAGE_SHAPES = ((2, 224, 224), (1, 224, 224), (3, 224, 224))
+VOLUME_SHAPES = ((2, 32, 48, 32), (1, 32, 32, 32), (1, 16, 64, 48))
+VOLUME = Grid(channels=1, spatial_axes=("depth", "height", "width"))
+FIXED_IMAGE = Grid(spatial_axes=())
+
+NETWORKS = by_name(
+    Network(
+        "minilm",
+        partial(Encoder, hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
+        Tokens(),
+        TEXT_SHAPES,
+    ),
+    Network("resnet50", partial(timm_model, "resnet50"), Grid(), IMAGE_SHAPES),
+    Network("mobilenetv2", partial(timm_model, "mobilenetv2_100"), Grid(), IMAGE_SHAPES),
+    Network("unet3d", partial(UNet3d, (32, 64, 128, 256, 320)), VOLUME, VOLUME_SHAPES),
+    Network("vit", partial(timm_model, "vit_base_patch16_224"), FIXED_IMAGE, FIXED_IMAGE_SHAPES),
+    Network("bert", Encoder, Tokens(), TEXT_SHAPES),
+    Network("unet3d_narrow", partial(UNet3d, (16, 32, 64, 128)), VOLUME, VOLUME_SHAPES),
+)
