@@ -7,6 +7,9 @@
 
 namespace kiln {
 
+/// `x` cast to `dtype`, or `x` itself if it has that type.
+Tensor converted(const Tensor& x, DType dtype);
+
 /// The results of one node on host tensors. A NonZero sets its symbol in `sizes`.
 std::vector<Tensor> evaluate(const Node& node, std::span<const Tensor> inputs, Bindings& sizes);
 
