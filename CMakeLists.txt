@@ -41,6 +41,7 @@ endfunction()
 kiln_layer(base Threads::Threads)
 kiln_layer(ir kiln_base)
 kiln_layer(eval kiln_ir)
+target_compile_options(kiln_eval PRIVATE -fwrapv -fopenmp-simd) # Integer ops wrap.
 kiln_layer(ops kiln_eval)
 kiln_layer(import kiln_ops)
 kiln_layer(passes kiln_ops)
