@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch.utils.dlpack import from_dlpack
 
 from bench.accuracy import Judge, relative_error
 from bench.cases import Case, Row
@@ -67,7 +67,7 @@ class Contestant:
         with self.guard():
             start = time.perf_counter()
             self.call = prepare(trial)
-            output = torch.from_dlpack(self.call()).float().cpu()
+            output = from_dlpack(self.call()).float().cpu()
             self.row.build_s = round(time.perf_counter() - start, 2)
             self.row.error, self.row.bound = relative_error(output, trial.expected), trial.bound
 
