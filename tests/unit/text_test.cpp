@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kEverything = R"text(symbol length in [1, 512]
 require width == 1 or length "{} must be 1 or {}" from "a\22b\0a" "Add"
-require 2*floor(length + 1, 2) - min(64, width) <= 600 "{} exceeds {}"
+require 2*floor(length + 1, 2) - min(64, width) <= 100 "{} exceeds {}"
 %0 = input "x" f32[length, 4]
 %1 = input "unused" i64[width]
 %2 = weight "w" f32[4, 2]
