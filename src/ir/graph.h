@@ -136,6 +136,7 @@ class Graph {
   Node& add(Op op, Values inputs, Attributes attributes = {}, std::shared_ptr<const Graph> body = nullptr);
   Value add_input(std::string name, Type type);
   void add_output(std::string name, Value value) { outputs_.push_back({std::move(name), value}); }
+  void set_output(size_t index, Value value) { outputs_.at(index).value = value; }
   /// Adds a copy of a node, from this graph or another, with other inputs and the same origin.
   Node& add_copy(const Node& node, Values inputs);
 

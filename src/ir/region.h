@@ -6,9 +6,13 @@
 //   Rows      Reduces, all over the same axes of operands of one shape: the domain. Each output has as many elements as
 //             the domain, or as a Reduce's result. A Reduce's result is read only for its own row.
 //   Anchored  One op of the class Whole, or one claimed composite other than Gelu. Its operands are views of the
-//   region's
-//             inputs (ir/view.h). All outputs have as many elements as its result, and element i of an output reads
-//             element i of that result and no other. CumSum, Scatter and NonZero have dense operands and stand alone.
+//             region's inputs (ir/view.h). All outputs have as many elements as its result, and element i of an output
+//             reads element i of that result and no other. CumSum, Scatter and NonZero stand alone.
+//
+// An anchor's operands are dense, except that MatMul's need only a unit stride in one of their last two axes, and
+// Attention's query, key and value in their last; its bias is any view. Where MatMul's right operand is a constant
+// matrix, the left one's leading axes merge into one, and its rows are contiguous. No anchor reads a negative stride.
+// A body may have two outputs for one value, and an input that it does not read but must run after.
 //
 // A body computes in f32 whatever the precision. The Fused node's own types say how values are stored: an input that is
 // f16 or bf16 is widened as it is read, and the outputs listed in the attribute narrow:I are rounded to dtype:D as they

@@ -19,6 +19,8 @@ struct Target {
   int64_t channel_multiple = 1;
   /// A reduction with fewer rows than this, and long ones, is split in two so that it fills the device.
   int64_t parallel_rows = 1;
+  /// The sizes that the lowered graph should be fastest at. It is right at all sizes.
+  Bindings optimum;
 };
 
 }  // namespace kiln

@@ -76,10 +76,11 @@ bool View::is_dense() const {
   return flat && (flat->strides[0] == 1 || flat->shape[0] == 1);
 }
 
-View view_of(Value value) {
+View view_of(Value value, const std::function<bool(Value)>& in_memory) {
   std::vector<const Node*> chain;
-  const auto is_strided = [](Op op) { return op >= Op::Reshape && op <= Op::Slice; };
-  for (; is_strided(value.op()); value = value.producer().input(0)) chain.push_back(&value.producer());
+  for (; is_strided(value.op()) && !(in_memory && in_memory(value)); value = value.producer().input(0)) {
+    chain.push_back(&value.producer());
+  }
   View view = View::dense(value);
   for (auto step = chain.rbegin(); step != chain.rend(); ++step) {
     std::optional<View> next = view.through(**step);

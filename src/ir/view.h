@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "ir/graph.h"
@@ -20,8 +21,11 @@ struct View {
   bool is_dense() const;
 };
 
-/// Looks back through as many movement ops as strides can express.
-View view_of(Value value);
+/// Reshape, Transpose, Expand and Slice: the ops that a view can express.
+constexpr bool is_strided(Op op) { return op >= Op::Reshape && op <= Op::Slice; }
+
+/// Looks back through as many movement ops as strides can express, but not past a value that is `in_memory`.
+View view_of(Value value, const std::function<bool(Value)>& in_memory = nullptr);
 
 /// Axes [from_begin, from_end) of one shape hold the same elements as axes [to_begin, to_end) of another.
 struct AxisGroup {
