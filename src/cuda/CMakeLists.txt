@@ -1,0 +1,23 @@
+# libtensorkiln_cuda.so. It links no CUDA library: each is loaded when first needed.
+find_path(KILN_CUDA_INCLUDE cublasLt.h HINTS ${KILN_CUDA_HINTS} PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(NOT KILN_CUDA OR NOT KILN_CUDA_INCLUDE)
+  message(STATUS "The CUDA back end is left out: it needs the option KILN_CUDA and the headers of CUDA 13")
+  return()
+endif()
+
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.h)
+list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/base/scalar.h)
+add_custom_command(
+  OUTPUT embedded_headers.cpp
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${kernels}" -DOUTPUT=embedded_headers.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  DEPENDS ${kernels} embed.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(kiln_cuda OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE})
+target_link_libraries(kiln_cuda PUBLIC kiln_runtime ${CMAKE_DL_LIBS})
+
+add_library(tensorkiln_cuda MODULE)
+target_link_libraries(tensorkiln_cuda PRIVATE kiln_cuda)
+target_link_options(tensorkiln_cuda PRIVATE -Wl,--exclude-libs,ALL -Wl,--no-undefined)

@@ -1,0 +1,58 @@
+#include "cuda/candidate.h"
+
+#include <algorithm>
+
+#include "cuda/generate/generated.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// Whether so few products go into each element that a plain loop can match the tensor cores.
+bool is_shallow(const Problem& problem) {
+  constexpr int64_t kMostOperations = 2 * 128;
+  const Size results = problem.region.anchor()->output().count();
+  return problem.region.operations().range(problem.sizes).high <= kMostOperations * results.range(problem.sizes).high;
+}
+
+Candidates product_candidates(const Problem& problem) {
+  const Node& anchor = *problem.region.anchor();
+  const bool is_depthwise =
+      anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1 && anchor.attributes().integer("groups") > 1;
+  if (is_depthwise || !problem.device_symbols.empty()) return loop_candidates(problem);
+  Candidates candidates;
+  const auto add = [&](Candidates more) { std::ranges::move(more, std::back_inserter(candidates)); };
+  // Add each family here: add(hopper_candidates(problem)); add(cublas_candidates(problem)); ...
+  if (candidates.empty() || is_shallow(problem)) add(loop_candidates(problem));
+  return candidates;
+}
+
+}  // namespace
+
+bool fits_32_bits(const Region& region, const Bindings& sizes) {
+  constexpr int64_t kMostElements = (int64_t{1} << 31) - (int64_t{1} << 27);
+  return std::ranges::all_of(region.body().nodes(), [&](const Node* node) {
+    const Shape& shape = node->output().shape();
+    const bool holds_small_sizes =
+        node->op() != Op::Sizes || std::ranges::all_of(node->attributes().sizes("values"), [&](const Size& size) {
+          return size.range(sizes).low > -kMostElements && size.range(sizes).high < kMostElements;
+        });
+    double count = 1;
+    for (const Size& size : shape) count *= static_cast<double>(std::max<int64_t>(size.range(sizes).high, 1));
+    return holds_small_sizes && count < kMostElements;
+  });
+}
+
+Candidates list_candidates(const Problem& problem) {
+  const Node* anchor = problem.region.anchor();
+  if (anchor == nullptr)
+    return problem.region.reductions().empty() ? loop_candidates(problem) : row_candidates(problem);
+  switch (anchor->op()) {
+    case Op::Pool: return loop_candidates(problem);
+    case Op::CumSum:
+    case Op::Scatter:
+    case Op::NonZero: return sequence_candidates(problem);
+    default: return product_candidates(problem);
+  }
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,268 @@
+#include "cuda/generate/emitter.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// Approximations are lost in the rounding to 16 bits, unless something discrete depends on them.
+bool can_approximate(const Region& region) {
+  const auto is_discrete = [](const Node* node) {
+    const bool rounds = node->op() >= Op::Floor && node->op() <= Op::Round;
+    const bool leaves_floats = !is_float(node->output().dtype()) && !node->inputs().empty() &&
+                               is_float(node->input(0).dtype()) && node->input(0).op() != Op::Input;
+    return rounds || leaves_floats || node->op() == Op::Remainder;
+  };
+  const auto is_narrow = [](Value output) { return is_narrow_float(output.dtype()); };
+  return std::ranges::all_of(region.node().outputs(), is_narrow) &&
+         std::ranges::none_of(region.body().nodes(), is_discrete);
+}
+
+bool never_holds(const Guard& guard) {
+  return std::ranges::any_of(guard, [](const Size& condition) { return condition.range().high < 0; });
+}
+
+/// Where a Reshape aside, the movement op reads the element that it puts at `index`.
+Index source_index(const Node& node, Index index) {
+  const Attributes& attributes = node.attributes();
+  Index source(index.size());
+  for (int axis = 0; axis < std::ssize(index); ++axis) {
+    if (node.op() == Op::Transpose) {
+      source[attributes.integers("permutation")[axis]] = index[axis];
+    } else if (node.op() == Op::Slice) {
+      source[axis] = attributes.sizes("starts")[axis] + index[axis] * attributes.integers("steps")[axis];
+    } else {
+      const Size& size = node.input(0).size(axis);
+      source[axis] =
+          size == node.output().size(axis) || !may_be_one(size) ? index[axis] : index[axis] * min(size - 1, 1);
+    }
+  }
+  return source;
+}
+
+}  // namespace
+
+Guard within(Guard guard, const Size& coordinate, const Size& size) {
+  for (const Size& condition : {coordinate, size - 1 - coordinate}) {
+    if (condition.range().low < 0 && std::ranges::find(guard, condition) == guard.end()) guard.push_back(condition);
+  }
+  return guard;
+}
+
+Code identity_of(Op combine, DType dtype) {
+  Tensor identity(dtype, {});
+  dispatch(dtype, [&]<typename T>(T) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      using Limits = std::numeric_limits<T>;
+      const T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+      const T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+      *identity.data<T>() = combine == Op::Minimum   ? highest
+                            : combine == Op::Maximum ? lowest
+                                                     : T(combine == Op::Multiply);
+    }
+  });
+  return literal(identity, 0);
+}
+
+int widest_lanes(const Region& region, const Size& count) {
+  int64_t smallest = 4;
+  for (const Values& values : {region.node().inputs(), region.node().outputs()}) {
+    for (const Value value : values) {
+      if (!value.is_constant()) smallest = std::min(smallest, byte_size(value.dtype()));
+    }
+  }
+  return static_cast<int>(std::gcd(count.known_factor(), smallest < 4 ? 8 : 4));
+}
+
+Emitter::Emitter(const Problem& problem, int lanes, bool members)
+    : writer_(problem, lanes, members), approximates_(can_approximate(problem.region)) {}
+
+Code Emitter::value(Value x, const Index& index, const Guard& guard) {
+  if (const auto known = defined_.find(x); known != defined_.end()) return known->second;
+  if (never_holds(guard) || x.count() == 0) return code("{}(0)", register_name(x.dtype()));
+  const std::string key = format("{} at {} if {}", x.producer().id(), bracketed(index), bracketed(guard));
+  if (std::optional<Code> known = writer_.recall(key)) return *std::move(known);
+  return writer_.remember(key, compute(x.producer(), index, guard));
+}
+
+Code Emitter::compute(const Node& node, const Index& index, const Guard& guard) {
+  const Value x = node.output();
+  switch (node.op()) {
+    case Op::Input: {
+      const Value stored = region().outer(x);
+      const Code address = writer_.input(region().input_index(x));
+      return load(address, stored.dtype(), stored.is_constant(), indexer_.flatten(index, x.shape()), guard);
+    }
+    case Op::Constant:
+    case Op::Sizes: return table(node, index);
+    case Op::Iota: return code("int64_t{{{}}}", writer_.print(index[0]));
+    case Op::Reshape: return value(node.input(0), indexer_.reshape(index, x.shape(), node.input(0).shape()), guard);
+    case Op::Transpose:
+    case Op::Expand:
+    case Op::Slice: return value(node.input(0), source_index(node, index), guard);
+    case Op::Pad: return pad(node, index, guard);
+    case Op::Concat: return concat(node, index, guard);
+    case Op::Gather: return gather(node, index, guard);
+    default:
+      if (class_of(node.op()) == OpClass::Elementwise || node.op() == Op::Gelu) return elementwise(node, index, guard);
+      fail("{}: {} cannot be part of this kind of kernel", node.origin(), node.op());
+  }
+}
+
+Code Emitter::condition(const Guard& guard) {
+  std::optional<Code> all;
+  for (const Size& size : guard) {
+    // x >= 0 just where floor(x / lanes) >= 0, which is often the same for all lanes.
+    const Size coarse = floor_divide(size, writer_.lanes());
+    const Code holds = code("{} >= 0", writer_.print(writer_.varies(size) && !writer_.varies(coarse) ? coarse : size));
+    all = all ? code("{} && {}", *all, holds) : holds;
+  }
+  return all ? writer_.let("bool", *all) : code("true");
+}
+
+std::optional<Size> Emitter::packet_start(const Size& position, const Code& wanted) {
+  const Size start = position - writer_.lane();
+  if (wanted.varies || writer_.varies(start) || start.known_factor() % writer_.lanes() != 0) return std::nullopt;
+  return start;
+}
+
+Code Emitter::load(const Code& address, DType dtype, bool is_weight, const Size& position, const Guard& guard) {
+  const Code wanted = condition(guard);
+  const std::optional<Size> start = packet_start(position, wanted);
+  const int lanes = start ? writer_.lanes() : 1;
+  Code access =
+      code("load<{}, {}>({} + {}, {})", lanes, is_weight, address, writer_.print(start.value_or(position)), wanted);
+  if (!is_weight) access.stage = std::max(access.stage, Stage::Loading);
+  const Code packet = writer_.let(format("Packet<{}, {}>", storage_name(dtype), lanes), access);
+  return code("{}[{}]", packet, writer_.print(lanes > 1 ? writer_.lane() : 0));
+}
+
+Code Emitter::table(const Node& node, const Index& index) {
+  const Value x = node.output();
+  const auto element = [&](int64_t place) {
+    if (node.op() == Op::Constant) return literal(node.attributes().tensor(), place);
+    return code("{}{}", storage_name(x.dtype()), code("({})", writer_.print(node.attributes().sizes("values")[place])));
+  };
+  const Size position = indexer_.flatten(index, x.shape());
+  const int64_t last = x.count().constant() - 1;
+  if (position.is_constant()) return element(std::clamp<int64_t>(position.constant(), 0, last));
+  const Code place = writer_.print(position);
+  Code chosen = element(last);
+  for (int64_t other = last - 1; other >= 0; --other)
+    chosen = code("{} == {} ? {} : {}", place, other, element(other), chosen);
+  return writer_.let(register_name(x.dtype()), chosen);
+}
+
+Code Emitter::elementwise(const Node& node, const Index& index, const Guard& guard) {
+  std::vector<Code> operands;
+  for (const Value input : node.inputs()) {
+    Index own(input.rank());
+    for (int axis = 0; axis < input.rank(); ++axis) own[axis] = input.size(axis) == 1 ? 0 : index[axis];
+    operands.push_back(value(input, own, guard));
+  }
+  return apply(node, operands);
+}
+
+Code Emitter::apply(const Node& node, const std::vector<Code>& operands) {
+  const DType dtype = node.output().dtype();
+  const bool approximate = approximates_ && dtype == DType::F32;
+  std::string function = "scalar::" + to_string(node.op());
+  if (node.op() == Op::Cast) {
+    function += format("<{}>", storage_name(dtype));
+  } else if (approximate && (node.op() == Op::Exp || node.op() == Op::Divide || node.op() == Op::Tanh)) {
+    function = "approximate::" + to_string(node.op());
+  } else if (approximate && node.op() == Op::Gelu) {
+    function = format("approximate::gelu<{}>", node.attributes().integer("tanh") != 0);
+  } else if (node.body()) {
+    std::unordered_map<Value, Code> results{{node.body()->inputs()[0], operands[0]}};
+    for (const Node* inner : node.body()->nodes()) {
+      std::vector<Code> inner_operands;
+      for (const Value input : inner->inputs()) inner_operands.push_back(results.at(input));
+      if (inner->op() == Op::Input) continue;
+      results[inner->output()] =
+          inner->op() == Op::Constant ? literal(inner->attributes().tensor(), 0) : apply(*inner, inner_operands);
+    }
+    return results.at(node.body()->outputs()[0].value);
+  }
+  Code list = operands[0];
+  for (const Code& operand : std::span(operands).subspan(1)) list = code("{}, {}", list, operand);
+  Code call = code("{}({})", function, list);
+  // Using a load early would stall on it. Only integers, which may be indices of further loads, are worth that.
+  if (is_float(dtype)) call.stage = Stage::Late;
+  return writer_.let(register_name(dtype), call);
+}
+
+Code Emitter::pad(const Node& node, const Index& index, const Guard& guard) {
+  const Value x = node.input(0);
+  Index source = index;
+  Guard inside;
+  Guard both = guard;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (node.attributes().sizes("before")[axis] == 0 && node.attributes().sizes("after")[axis] == 0) continue;
+    source[axis] = index[axis] - node.attributes().sizes("before")[axis];
+    inside = within(inside, source[axis], x.size(axis));
+    both = within(both, source[axis], x.size(axis));
+  }
+  const Code element = value(x, source, both);
+  const Code fill = value(node.input(1), {});
+  return code("({} ? {} : {})", condition(inside), element, fill);
+}
+
+Code Emitter::concat(const Node& node, const Index& index, const Guard& guard) {
+  const int64_t axis = node.attributes().integer("axis");
+  Index source = index;
+  std::optional<Code> chosen;
+  for (const Value part : node.inputs()) {
+    const Code element = value(part, source, within(guard, source[axis], part.size(axis)));
+    Code next = chosen ? code("{} ? {} : {}", condition({source[axis]}), element, *chosen) : element;
+    if (is_float(part.dtype())) next.stage = Stage::Late;
+    chosen = writer_.let(register_name(part.dtype()), next);
+    source[axis] = source[axis] - part.size(axis);
+  }
+  return *chosen;
+}
+
+Code Emitter::gather(const Node& node, const Index& index, const Guard& guard) {
+  const int64_t axis = node.attributes().integer("axis");
+  const Size& size = node.input(0).size(axis);
+  const auto first = index.begin() + axis;
+  const auto last = first + node.input(1).rank();
+  const Code raw = value(node.input(1), Index(first, last), guard);
+  const Code bound = writer_.print(size);
+  const Code wanted = condition(guard);
+  const Code checked =
+      writer_.let("Index", code("checked_index<Index>({}, {}, {}, {})", raw, bound, wanted, writer_.status()));
+  // With one choice the index is not needed, but its check still is.
+  Index source(index.begin(), first);
+  source.push_back(writer_.variable(checked, size));
+  source.insert(source.end(), last, index.end());
+  return value(node.input(0), source, within(guard, 0, size));
+}
+
+void Emitter::compute_output(int output, const Index& index, const Shape& shape, const Guard& guard) {
+  const Value x = region().body().outputs()[output].value;
+  const Code element = value(x, indexer_.reshape(index, shape, x.shape()), guard);
+  stores_.push_back({output, indexer_.flatten(index, shape), element, guard});
+}
+
+void Emitter::store_outputs(const Guard& only) {
+  for (auto& [output, position, element, guard] : std::exchange(stores_, {})) {
+    guard.insert(guard.end(), only.begin(), only.end());
+    const std::string type = register_name(region().node().output(output).dtype());
+    const Code wanted = condition(guard);
+    const Code address = writer_.output(output);
+    if (const std::optional<Size> start = packet_start(position, wanted)) {
+      const std::string lanes = writer_.declare(type, writer_.lanes(), code("{{}}"));
+      writer_.write(code("{}[{}] = {}", lanes, writer_.print(writer_.lane()), element));
+      writer_.write(code("if ({}) kiln::store({} + {}, {})", wanted, address, writer_.print(*start), lanes));
+    } else {
+      writer_.write(
+          code("if ({}) kiln::store({} + {}, {{{}({})}})", wanted, address, writer_.print(position), type, element));
+    }
+  }
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,26 @@
+// The families of generated kernels.
+#pragma once
+
+#include "cuda/candidate.h"
+
+namespace kiln::cuda {
+
+/// Loop regions, and anchors computed directly with their epilogues.
+Candidates loop_candidates(const Problem& problem);
+Candidates row_candidates(const Problem& problem);
+/// CumSum, Scatter and NonZero.
+Candidates sequence_candidates(const Problem& problem);
+
+/// The rest of an anchored region after a library has computed `partial`, which is the anchor's result or a value of
+/// its epilogue, and left it at the start of the workspace as dense `dtype`. It has one kernel, which it launches as
+/// number 0.
+Candidate finishing_candidate(const Problem& problem, Value partial, DType dtype);
+
+/// A candidate of one kernel, with `threads` in a block and a grid of at least `thread_count` threads.
+Candidate single_kernel(const Problem& problem, std::string name, Kernel kernel, int threads, const Size& thread_count);
+
+/// Takes `{from, to}` as its arguments and the number of bytes after them.
+const Kernel& copy_kernel();
+inline constexpr int kSequenceThreads = 256;
+
+}  // namespace kiln::cuda

@@ -1,0 +1,182 @@
+// Kernels in which each thread computes a few elements of every output, and no threads cooperate.
+#include <numeric>
+
+#include "cuda/generate/direct.h"
+#include "cuda/generate/generated.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+
+/// How the elements of a domain are dealt to threads.
+struct Tiling {
+  Shape domain;
+  int lanes;
+  /// Neighbouring positions on each spatial axis that one thread computes. Empty for one position.
+  Integers repeats = {};
+  /// If not negative, neighbouring threads go along this axis, which is the contiguous one of a transposed input.
+  int across = -1;
+};
+
+struct Placement {
+  Size threads;
+  std::vector<Index> indices;
+  std::vector<Guard> guards;
+};
+
+Code thread_number() { return code("Index(Index(blockIdx.x) * {} + threadIdx.x)", kThreads); }
+
+/// The domain with each axis counted in threads.
+Shape thread_shape(const Tiling& tiling) {
+  Shape shape = tiling.domain;
+  shape.back() = *divide_exactly(shape.back(), tiling.lanes);
+  for (size_t axis = 0; axis < tiling.repeats.size(); ++axis)
+    shape[axis + 1] = ceil_divide(shape[axis + 1], tiling.repeats[axis]);
+  return shape;
+}
+
+Placement place_thread(Emitter& emitter, const Tiling& tiling) {
+  Writer& writer = emitter.writer();
+  if (tiling.repeats.empty() && tiling.across < 0) {
+    const Size threads = *divide_exactly(product(tiling.domain), tiling.lanes);
+    const Size position = writer.variable(thread_number(), threads) * tiling.lanes + writer.lane();
+    return {threads, {emitter.indexer().split(position, tiling.domain)}, {{}}};
+  }
+  Shape shape = thread_shape(tiling);
+  const Size threads = product(shape);
+  Index first;
+  if (tiling.across >= 0) {
+    // Pairs of threads stay side by side on the last axis, so that their stores fill a 32-byte sector.
+    const int64_t pair = std::gcd(shape.back().known_factor(), 2);
+    shape.back() = *divide_exactly(shape.back(), pair);
+    std::swap(shape[tiling.across], shape.back());
+    shape.emplace_back(pair);
+    first = emitter.indexer().split(writer.variable(thread_number(), threads), shape);
+    const Size within_pair = first.back();
+    first.pop_back();
+    std::swap(first[tiling.across], first.back());
+    first.back() = first.back() * pair + within_pair;
+  } else {
+    first = emitter.indexer().split(writer.variable(thread_number(), threads), shape);
+  }
+  first.back() = first.back() * tiling.lanes + writer.lane();
+
+  Placement placement{threads, {}, {}};
+  const Integers strides = dense_strides(tiling.repeats);
+  for (int64_t repeat = 0; repeat < element_count(tiling.repeats); ++repeat) {
+    Index& index = placement.indices.emplace_back(first);
+    Guard& guard = placement.guards.emplace_back();
+    for (size_t axis = 0; axis < tiling.repeats.size(); ++axis) {
+      const int64_t offset = repeat / strides[axis] % tiling.repeats[axis];
+      index[axis + 1] = first[axis + 1] * tiling.repeats[axis] + offset;
+      if (offset > 0) guard = within(guard, index[axis + 1], tiling.domain[axis + 1]);
+    }
+  }
+  return placement;
+}
+
+/// `supply` gives the code of `given`, if there is such a value, at each of a thread's indices.
+using Supply = std::function<std::vector<Code>(Emitter&, const std::vector<Index>&)>;
+
+Candidate loop_candidate(const Problem& problem, const Tiling& tiling, Value given = {}, const Supply& supply = {}) {
+  Emitter emitter(problem, tiling.lanes);
+  const Placement placement = place_thread(emitter, tiling);
+  const std::vector<Code> supplied = given ? supply(emitter, placement.indices) : std::vector<Code>();
+  for (size_t which = 0; which < placement.indices.size(); ++which) {
+    if (given) emitter.define(given, supplied[which]);
+    for (int output = 0; output < problem.region.node().output_count(); ++output) {
+      emitter.compute_output(output, placement.indices[which], tiling.domain, placement.guards[which]);
+    }
+  }
+  emitter.store_outputs();
+
+  Writer& writer = emitter.writer();
+  const Code idle = code("{} >= {}", thread_number(), writer.print(placement.threads));
+  std::string name = format("loop:{}", tiling.lanes);
+  if (!tiling.repeats.empty()) name += "x" + join(tiling.repeats, "x");
+  if (tiling.across >= 0) name += ":transposing";
+  return single_kernel(problem, name, writer.finish_statements("kiln_loop", "prelude.cuh", kThreads, idle), kThreads,
+                       placement.threads);
+}
+
+/// A loop over the shape of a transposition that moves the last axis, so that both its reads and its writes coalesce.
+std::optional<Tiling> transposing_tiling(const Region& region) {
+  const Size count = region.node().output().count();
+  for (const Node* node : region.body().nodes()) {
+    if (node->op() != Op::Transpose || node->output().count() != count) continue;
+    const Integers& permutation = node->attributes().integers("permutation");
+    const auto across = std::ranges::max_element(permutation) - permutation.begin();
+    const Value x = node->output();
+    if (across != x.rank() - 1)
+      return Tiling{x.shape(), widest_lanes(region, x.size(-1)), {}, static_cast<int>(across)};
+  }
+  return std::nullopt;
+}
+
+/// Whether the step has so few elements that wide threads would leave most of the device idle.
+bool is_small(const Problem& problem, const Shape& domain) {
+  return product(domain).range(problem.sizes).high < int64_t{problem.architecture.multiprocessors} * 2048;
+}
+
+std::vector<Tiling> direct_tilings(const Problem& problem, const Node& anchor) {
+  const Shape& domain = anchor.output().shape();
+  const int lanes = widest_lanes(problem.region, domain.back());
+  std::vector<Tiling> tilings{{domain, lanes}};
+  if (is_small(problem, domain) && lanes > 2) tilings.push_back({domain, 2});
+  const bool is_depthwise = anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1;
+  if (!is_depthwise && anchor.op() != Op::Pool) return tilings;
+  const auto repeating = [&](int tile_lanes, int64_t rows, int64_t columns) {
+    Integers repeats(domain.size() - 2, 1);
+    repeats.front() = rows;
+    repeats.back() = columns;
+    return Tiling{domain, tile_lanes, repeats};
+  };
+  tilings.insert(is_small(problem, domain) ? tilings.end() : tilings.begin(),
+                 repeating(lanes, 1, is_depthwise ? 4 : 2));
+  if (is_depthwise && domain.size() == 4) {
+    tilings.push_back(repeating(lanes, 2, 2));
+    if (lanes > 4) tilings.push_back(repeating(4, 2, 4));
+  }
+  return tilings;
+}
+
+}  // namespace
+
+Candidate single_kernel(const Problem& problem, std::string name, Kernel kernel, int threads,
+                        const Size& thread_count) {
+  const bool wide = !fits_32_bits(problem.region, problem.sizes);
+  const auto bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
+    if (!wide && !fits_32_bits(*region, sizes)) return std::nullopt;
+    const Geometry geometry{{ceil_divide(thread_count.range(sizes).high, threads), 1, 1}, threads};
+    return Invocation{0, [geometry](Launcher& launcher) { launcher.launch_with(0, geometry); }};
+  };
+  return {std::move(name) + (wide ? ":wide" : ""), {std::move(kernel)}, {}, bind};
+}
+
+Candidates loop_candidates(const Problem& problem) {
+  Candidates candidates;
+  if (const Node* anchor = problem.region.anchor()) {
+    const Supply supply = [&](Emitter& emitter, const std::vector<Index>& indices) {
+      return compute_directly(emitter, *anchor, indices);
+    };
+    for (const Tiling& tiling : direct_tilings(problem, *anchor))
+      candidates.push_back(loop_candidate(problem, tiling, anchor->output(), supply));
+    return candidates;
+  }
+  const Shape& domain = problem.region.node().output().shape();
+  candidates.push_back(loop_candidate(problem, {domain, widest_lanes(problem.region, product(domain))}));
+  if (const std::optional<Tiling> tiling = transposing_tiling(problem.region))
+    candidates.push_back(loop_candidate(problem, *tiling));
+  return candidates;
+}
+
+Candidate finishing_candidate(const Problem& problem, Value partial, DType dtype) {
+  const Supply supply = [&](Emitter& emitter, const std::vector<Index>& indices) {
+    const Size position = emitter.indexer().flatten(indices[0], partial.shape());
+    return std::vector{emitter.load(emitter.writer().workspace(dtype), dtype, false, position, {})};
+  };
+  return loop_candidate(problem, {partial.shape(), widest_lanes(problem.region, partial.count())}, partial, supply);
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,103 @@
+// Calls into kernels/sequence.cuh.
+#include "cuda/generate/generated.h"
+#include "cuda/generate/writer.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int64_t kMostBlocks = 1024;
+
+/// One call in a kernel whose grid strides over `work` elements.
+struct Call {
+  std::function<Code(Writer&)> statement;
+  Size work;
+};
+
+Code operand(Writer& writer, size_t index) {
+  const Region& region = writer.problem().region;
+  const View view = region.operand(index);
+  const Code base = writer.input(region.input_index(view.base));
+  return code("{} + {}", base, writer.print(view.offset));
+}
+
+/// The sizes, as arguments.
+std::string list(Writer& writer, const Shape& sizes) {
+  std::vector<Code> printed;
+  for (const Size& size : sizes) printed.push_back(writer.print(size));
+  return join(printed);
+}
+
+std::vector<Call> calls_for(const Node& node) {
+  const Value x = node.input(0);
+  const std::span shape(x.shape());
+  if (node.op() == Op::CumSum) {
+    const int64_t axis = node.attributes().integer("axis");
+    const Shape sizes{product(shape.first(axis)), shape[axis], product(shape.subspan(axis + 1))};
+    return {{[=](Writer& writer) {
+               return code("cumulative_sum({}, {}, {})", operand(writer, 0), writer.output(0), list(writer, sizes));
+             },
+             x.count()}};
+  }
+  if (node.op() == Op::Scatter) {
+    const Shape sizes{node.input(2).count(), product(shape.subspan(1)), shape[0]};
+    const auto copy = [=](Writer& writer) {
+      return code("copy_elements({}, {}, {})", operand(writer, 0), writer.output(0), writer.print(x.count()));
+    };
+    const auto scatter = [=](Writer& writer) {
+      return code("scatter_rows({}, {}, {}, {}, {})", operand(writer, 1), operand(writer, 2), writer.output(0),
+                  list(writer, sizes), writer.status());
+    };
+    return {{copy, x.count()}, {scatter, sizes[0]}};
+  }
+  const auto pass = [=, &node](bool writes) {
+    return Call{[=, &node](Writer& writer) {
+                  return code("find_nonzero<{}>({}, {}, {}, {}, &{})", writes, operand(writer, 0),
+                              writer.print(x.count()), writer.workspace(DType::I64), writer.output(0),
+                              writer.device_size(node.attributes().text("symbol")));
+                },
+                x.count()};
+  };
+  return {pass(false), pass(true)};
+}
+
+}  // namespace
+
+Candidates sequence_candidates(const Problem& problem) {
+  const bool wide = !fits_32_bits(problem.region, problem.sizes);
+  Candidate candidate{wide ? "sequence:wide" : "sequence"};
+  Shape work;
+  for (const Call& call : calls_for(*problem.region.anchor())) {
+    Writer writer(problem, 1);
+    writer.write(call.statement(writer));
+    candidate.kernels.push_back(
+        writer.finish_statements("kiln_sequence", "sequence.cuh", kSequenceThreads, code("false")));
+    work.push_back(call.work);
+  }
+  candidate.bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
+    if (!wide && !fits_32_bits(*region, sizes)) return std::nullopt;
+    return Invocation{
+        kMostBlocks * int64_t{sizeof(int64_t)}, [=](Launcher& launcher) {
+          for (int kernel = 0; kernel < std::ssize(work); ++kernel) {
+            const int64_t blocks = ceil_divide(work[kernel].range(sizes).high, kSequenceThreads);
+            launcher.launch_with(kernel, {{std::clamp<int64_t>(blocks, 1, kMostBlocks), 1, 1}, kSequenceThreads});
+          }
+        }};
+  };
+  return {std::move(candidate)};
+}
+
+const Kernel& copy_kernel() {
+  static const Kernel kernel{"kiln_copy",
+                             R"(#include "sequence.cuh"
+struct Arguments { const char* from; char* to; };
+extern "C" __global__ void kiln_copy(const Arguments arguments, long long count) {
+  kiln::wait_for_producers();
+  kiln::release_consumers();
+  kiln::copy_bytes(arguments.from, arguments.to, count);
+}
+)",
+                             {}};
+  return kernel;
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,193 @@
+#include "cuda/generate/writer.h"
+
+#include "base/error.h"
+
+namespace kiln::cuda {
+
+using Kind = Parameter::Kind;
+
+Writer::Writer(const Problem& problem, int lanes, bool members)
+    : problem_(problem), lanes_(lanes), wide_(!fits_32_bits(problem.region, problem.sizes)), members_wanted_(members) {}
+
+Code Writer::parameter(const Parameter& wanted, const std::string& type) {
+  const auto place = std::find(parameters_.begin(), parameters_.end(), wanted) - parameters_.begin();
+  constexpr std::array kNames{"input", "output", "workspace", "status", "step", "sizes", "size", "divisor"};
+  const std::string name = format("{}_{}", kNames.at(static_cast<size_t>(wanted.kind)), place);
+  if (place == std::ssize(parameters_)) {
+    parameters_.push_back(wanted);
+    fields_ += format("  alignas(8) {} {};\n", type, name);
+  }
+  return code("arguments.{}", name);
+}
+
+Code Writer::input(int index) {
+  return parameter({Kind::Input, index},
+                   format("const {}*", storage_name(problem_.region.node().input(index).dtype())));
+}
+
+Code Writer::output(int index) {
+  return parameter({Kind::Output, index}, storage_name(problem_.region.node().output(index).dtype()) + "*");
+}
+
+Code Writer::workspace(DType dtype) { return parameter({Kind::Workspace}, storage_name(dtype) + "*"); }
+
+Code Writer::status() {
+  const Code word = parameter({Kind::Status}, "int32_t*");
+  return code("{}, {}", word, parameter({Kind::Step}, "int32_t"));
+}
+
+Code Writer::device_size(const std::string& symbol) {
+  const auto& symbols = problem_.device_symbols;
+  const auto place = std::find(symbols.begin(), symbols.end(), symbol) - symbols.begin();
+  return code("{}[{}]", parameter({Kind::DeviceSizes}, "int64_t*"), place);
+}
+
+Size Writer::variable(const Code& expression, const Size& bound) {
+  // No symbol of a model starts with a percent sign.
+  const std::string name = "%" + expression.text;
+  variables_[name] = expression;
+  return Size::symbol(name, {0, std::clamp<int64_t>(bound.range().high, 1, Size::kLargest) - 1});
+}
+
+Size Writer::lane() { return variable({"lane", Stage::Early, true}, lanes_); }
+
+bool Writer::varies(const Size& size) const {
+  std::set<std::string> names;
+  size.collect_symbols(names);
+  return std::any_of(names.begin(), names.end(),
+                     [&](const std::string& name) { return variables_.contains(name) && variables_.at(name).varies; });
+}
+
+bool Writer::is_known_to_host(const Size& size) const {
+  std::set<std::string> names;
+  size.collect_symbols(names);
+  const auto& on_device = problem_.device_symbols;
+  return std::none_of(names.begin(), names.end(), [&](const std::string& name) {
+    return variables_.contains(name) || std::find(on_device.begin(), on_device.end(), name) != on_device.end();
+  });
+}
+
+Code Writer::print(const Size& size) {
+  if (size.is_constant()) return wide_ ? code("({}LL)", size) : code("({})", size);
+  if (is_known_to_host(size)) return parameter({Kind::Size, 0, size}, "Index");
+  // Terms with the same run-time factors share one coefficient, which the host computes.
+  std::map<std::string, std::pair<Code, Size>> products;
+  Size rest = size.constant_term();
+  for (const Term& term : size.terms()) {
+    Term known{term.coefficient, {}};
+    std::optional<Code> factors;
+    for (const auto& factor : term.factors) {
+      if (is_known_to_host(Size::from_terms({{1, {factor}}}))) {
+        known.factors.push_back(factor);
+      } else {
+        factors = factors ? code("{} * {}", *factors, print(*factor)) : print(*factor);
+      }
+    }
+    Size& sum = factors ? products.try_emplace(factors->text, *factors, 0).first->second.second : rest;
+    sum = sum + Size::from_terms({known});
+  }
+  std::optional<Code> total;
+  const auto add = [&](const Code& part) { total = total ? code("{} + {}", *total, part) : part; };
+  for (const auto& [text, product] : products) {
+    add(product.second == 1 ? product.first : code("{} * {}", product.first, print(product.second)));
+  }
+  if (rest != 0) add(print(rest));
+  return code("({})", *total);
+}
+
+Code Writer::print(const Atom& atom) {
+  if (atom.kind == Atom::Kind::Symbol) {
+    const auto own = variables_.find(atom.text);
+    return own != variables_.end() ? own->second : code("Index({})", device_size(atom.text));
+  }
+  if (atom.kind == Atom::Kind::FloorDivide) return print_division(atom.left, atom.right);
+  const Code left = print(atom.left);
+  const Code right = print(atom.right);
+  if (atom.kind == Atom::Kind::Broadcast) return code("({} == 1 ? {} : {})", left, right, left);
+  return code("{}(Index{{{}}}, Index{{{}}})", atom.kind == Atom::Kind::Min ? "min" : "max", left, right);
+}
+
+Code Writer::print_division(const Size& dividend, const Size& divisor) {
+  const Code left = print(dividend);
+  const bool by_multiplying = !wide_ && !divisor.is_constant() && is_known_to_host(divisor);
+  const Code right = by_multiplying ? parameter({Kind::Divisor, 0, divisor}, "Divisor") : print(max(divisor, 1));
+  return code("{}(Index{{{}}}, {})", dividend.range().low < 0 ? "floor_quotient" : "quotient", left, right);
+}
+
+void Writer::append(Stage stage, const std::string& line) {
+  statements_.at(static_cast<int>(stage)) += std::string(2 * scopes_.size(), ' ') + line + "\n";
+}
+
+Code Writer::let(const std::string& type, Code expression) {
+  const std::string key = type + " " + expression.text;
+  if (std::optional<Code> known = recall(key)) return *std::move(known);
+  const Stage stage = scopes_.size() > 1 ? Stage::Late : expression.stage;
+  std::string name = format("v{}", next_name_++);
+  const std::string declaration = format("{} {}{};", type, name, expression.varies ? "[kLanes]" : "");
+  if (members_wanted_ && stage != Stage::Late) {
+    members_.at(static_cast<int>(stage)) += format("    {}\n", declaration);
+    name = (stage == Stage::Early ? "constants." : "operands.") + name;
+  } else {
+    append(stage, declaration);
+  }
+  if (expression.varies) name += "[lane]";
+  append(stage, format("{}{} = {};", expression.varies ? "KILN_EACH_LANE " : "", name, expression));
+  return remember(key, {name, stage, expression.varies});
+}
+
+std::string Writer::declare(const std::string& type, int count, const Code& initial) {
+  std::string name = format("v{}", next_name_++);
+  append(Stage::Late, format("{} {}[] = {{{}}};", type, name, join(std::vector(count, initial))));
+  return name;
+}
+
+void Writer::write(const Code& statement) {
+  append(Stage::Late, format("{}{};", statement.varies ? "KILN_EACH_LANE " : "", statement));
+}
+
+Size Writer::open_loop(const Size& bound, const Size& first, int64_t step, int unroll) {
+  const std::string name = format("i{}", next_name_++);
+  const Code start = print(first);
+  const Code end = print(bound);
+  append(Stage::Late, format("#pragma unroll {}", unroll));
+  append(Stage::Late, format("for (Index {0} = {1}; {0} < {2}; {0} += {3}) {{", name, start, end, step));
+  scopes_.emplace_back();
+  return variable({name, Stage::Late}, bound);
+}
+
+void Writer::close_loop() {
+  scopes_.pop_back();
+  append(Stage::Late, "}");
+}
+
+std::optional<Code> Writer::recall(const std::string& key) const {
+  for (const auto& scope : scopes_) {
+    if (const auto found = scope.find(key); found != scope.end()) return found->second;
+  }
+  return std::nullopt;
+}
+
+Code Writer::remember(const std::string& key, Code value) { return scopes_.back()[key] = std::move(value); }
+
+Kernel Writer::finish(std::string entry, std::string_view header, std::string_view definitions) const {
+  std::string source = format(
+      "#include \"arithmetic.cuh\"\n#include \"{}\"\n\nusing namespace kiln;\nusing Index = {};\n"
+      "constexpr int kLanes = {};\n\nstruct alignas(8) Arguments {{\n{}}};\n\n{}",
+      header, wide_ ? "int64_t" : "int32_t", lanes_, fields_, definitions);
+  return {std::move(entry), std::move(source), parameters_};
+}
+
+Kernel Writer::finish_statements(std::string entry, std::string_view header, int threads, const Code& idle) const {
+  const std::string wait = "  wait_for_producers();\n  release_consumers();\n";
+  const std::string leave = format("  if ({}) return;\n", idle);
+  // A size on the device is itself a producer's result, and any index may depend on it.
+  const bool waits_first = !problem_.device_symbols.empty();
+  const std::string definition = format(
+      "extern \"C\" __global__ __launch_bounds__({}) void {}(const __grid_constant__ Arguments arguments) "
+      "{{\n{}{}{}}}\n",
+      threads, entry, waits_first ? wait + leave + statements(Stage::Early) : leave + statements(Stage::Early) + wait,
+      statements(Stage::Loading), statements(Stage::Late));
+  return finish(std::move(entry), header, definition);
+}
+
+}  // namespace kiln::cuda

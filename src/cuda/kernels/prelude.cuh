@@ -1,0 +1,178 @@
+// What every kernel starts from: types, dependent launch, index arithmetic, and loads and stores of several lanes.
+#pragma once
+
+namespace kiln {
+
+using int8_t = signed char;
+using int16_t = short;
+using int32_t = int;
+using int64_t = long long;
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using uint32_t = unsigned;
+using uint64_t = unsigned long long;
+
+struct Half {
+  uint16_t bits;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+template <typename A, typename B>
+inline constexpr bool kIsSame = false;
+template <typename A>
+inline constexpr bool kIsSame<A, A> = true;
+
+template <typename T>
+inline constexpr bool kIsNarrow = kIsSame<T, Half> || kIsSame<T, BFloat16>;
+
+/// Waits until the kernels before this one have finished. Until then only weights may be read, and nothing written.
+__forceinline__ void wait_for_producers() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the next kernel start, as far as its own wait.
+__forceinline__ void release_consumers() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Divides numbers in [0, 2^31) by a size that the host knows (Granlund and Montgomery, 1994).
+struct Divisor {
+  uint32_t multiplier;
+  uint32_t shift;
+};
+
+__forceinline__ int32_t quotient(int32_t a, Divisor b) { return (__umulhi(a, b.multiplier) + a) >> b.shift; }
+__forceinline__ int32_t quotient(int32_t a, int32_t b) { return uint32_t(a) / uint32_t(b); }
+__forceinline__ int64_t quotient(int64_t a, int64_t b) { return uint64_t(a) / uint64_t(b); }
+
+template <typename Index, typename By>
+__forceinline__ Index floor_quotient(Index a, By b) {
+  return a < 0 ? ~quotient(~a, b) : quotient(a, b);
+}
+
+/// Wraps a negative index. One that is out of range is reported, if `wanted`, and becomes zero.
+template <typename Index>
+__forceinline__ Index checked_index(int64_t index, Index size, bool wanted, int32_t* status, int32_t step) {
+  if (index >= -int64_t(size) && index < size) return Index(index < 0 ? index + size : index);
+  if (wanted) *status = step;
+  return 0;
+}
+
+template <typename T>
+__forceinline__ T widen(T x) {
+  return x;
+}
+
+__forceinline__ float widen(Half x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+__forceinline__ float widen(BFloat16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }
+
+/// Rounds to nearest even.
+template <typename T>
+__forceinline__ T narrow(float x) {
+  T result;
+  if constexpr (kIsSame<T, Half>) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+  } else {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+#else
+    const uint32_t word = __float_as_uint(x);
+    result.bits = x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+#endif
+  }
+  return result;
+}
+
+template <typename T>
+__forceinline__ uint32_t narrow_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  uint32_t pair;
+  if constexpr (kIsSame<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return narrow<T>(low).bits | uint32_t(narrow<T>(high).bits) << 16;
+#endif
+}
+
+template <int Bytes>
+struct WordOf {
+  using Type = uint4;
+};
+// clang-format off
+template <> struct WordOf<1> { using Type = uint8_t; };
+template <> struct WordOf<2> { using Type = uint16_t; };
+template <> struct WordOf<4> { using Type = uint32_t; };
+template <> struct WordOf<8> { using Type = uint2; };
+// clang-format on
+
+/// Neighbouring elements as they lie in memory, moved in words of up to 16 bytes and widened when read.
+template <typename T, int Lanes>
+struct Packet {
+  using Word = typename WordOf<sizeof(T) * Lanes>::Type;
+  static constexpr int kWords = sizeof(T) * Lanes / sizeof(Word);
+  Word words[kWords];
+
+  __forceinline__ auto operator[](int lane) const {
+    T elements[Lanes];
+    memcpy(elements, words, sizeof elements);
+    return widen(elements[lane]);
+  }
+};
+
+/// Zeros unless `wanted`. Only weights take the read-only path: the compiler may move it above the dependency wait.
+template <int Lanes, bool IsWeight, typename T>
+__forceinline__ Packet<T, Lanes> load(const T* address, bool wanted) {
+  Packet<T, Lanes> packet{};
+  const auto* words = reinterpret_cast<const typename Packet<T, Lanes>::Word*>(address);
+#pragma unroll
+  for (int word = 0; word < packet.kWords; ++word) {
+    if (wanted) packet.words[word] = IsWeight ? __ldg(words + word) : words[word];
+  }
+  return packet;
+}
+
+/// The values as they are stored in memory of type T.
+template <typename T, typename Wide, int Lanes>
+__forceinline__ Packet<T, Lanes> pack(const Wide (&values)[Lanes]) {
+  Packet<T, Lanes> packet;
+  if constexpr (!kIsNarrow<T>) {
+    memcpy(packet.words, values, sizeof packet);
+  } else if constexpr (Lanes == 1) {
+    packet.words[0] = narrow<T>(values[0]).bits;
+  } else {
+    uint32_t pairs[Lanes / 2];
+#pragma unroll
+    for (int pair = 0; pair < Lanes / 2; ++pair) pairs[pair] = narrow_pair<T>(values[2 * pair], values[2 * pair + 1]);
+    memcpy(packet.words, pairs, sizeof packet);
+  }
+  return packet;
+}
+
+template <typename T, typename Wide, int Lanes>
+__forceinline__ void store(T* address, const Wide (&values)[Lanes]) {
+  const Packet<T, Lanes> packet = pack<T>(values);
+  auto* words = reinterpret_cast<typename Packet<T, Lanes>::Word*>(address);
+#pragma unroll
+  for (int word = 0; word < packet.kWords; ++word) words[word] = packet.words[word];
+}
+
+}  // namespace kiln
+
+/// Repeats a statement for each of a thread's `kLanes` lanes.
+#define KILN_EACH_LANE _Pragma("unroll") for (int lane = 0; lane < kLanes; ++lane)

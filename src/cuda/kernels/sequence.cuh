@@ -1,0 +1,98 @@
+// Ops whose results depend on the order of elements, or whose writes depend on data. Blocks have kSequenceThreads.
+#pragma once
+
+#include "prelude.cuh"
+
+namespace kiln {
+
+inline constexpr int kSequenceThreads = 256;
+
+/// Inclusive sums over the block. `total` gains the sum of all, and what it held before is added to each result.
+template <typename T>
+T running_sum(T value, T& total) {
+  __shared__ T of_warp[kSequenceThreads / 32];
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T earlier = T(__shfl_up_sync(~0u, +value, distance));
+    if (threadIdx.x % 32 >= distance) value += earlier;
+  }
+  __syncthreads();
+  if (threadIdx.x % 32 == 31) of_warp[threadIdx.x / 32] = value;
+  __syncthreads();
+#pragma unroll
+  for (int warp = 0; warp < kSequenceThreads / 32; ++warp) {
+    if (warp == threadIdx.x / 32) value += total;
+    total += of_warp[warp];
+  }
+  return value;
+}
+
+__forceinline__ int64_t grid_thread() { return int64_t(blockIdx.x) * kSequenceThreads + threadIdx.x; }
+__forceinline__ int64_t grid_threads() { return int64_t(gridDim.x) * kSequenceThreads; }
+
+/// Sums along the middle axis of [outer, length, inner]: a block for each long line, and a thread for each other one.
+template <typename In, typename Out>
+void cumulative_sum(const In* input, Out* output, int64_t outer, int64_t length, int64_t inner) {
+  using Sum = decltype(widen(In{}));
+  const bool by_block = length >= 64 && inner < 32;
+  for (int64_t line = by_block ? blockIdx.x : grid_thread(); line < outer * inner;
+       line += by_block ? gridDim.x : grid_threads()) {
+    const int64_t start = line / inner * length * inner + line % inner;
+    Sum total = 0;
+    for (int64_t first = 0; first < length; first += by_block ? kSequenceThreads : 1) {
+      const int64_t place = first + (by_block ? threadIdx.x : 0);
+      const Sum value = place < length ? widen(input[start + place * inner]) : Sum(0);
+      const Sum sum[] = {by_block ? running_sum(value, total) : total += value};
+      if (place < length) store(output + start + place * inner, sum);
+    }
+  }
+}
+
+template <typename In, typename Out>
+void copy_elements(const In* input, Out* output, int64_t count) {
+  for (int64_t place = grid_thread(); place < count; place += grid_threads()) {
+    const decltype(widen(In{})) value[] = {widen(input[place])};
+    store(output + place, value);
+  }
+}
+
+template <typename Row, typename In, typename Out>
+void scatter_rows(const Row* rows, const In* updates, Out* output, int64_t count, int64_t width, int64_t height,
+                  int32_t* status, int32_t step) {
+  for (int64_t place = grid_thread(); place < count; place += grid_threads()) {
+    const int64_t row = checked_index(rows[place / width], height, true, status, step);
+    const decltype(widen(In{})) value[] = {widen(updates[place])};
+    if (height > 0) store(output + row * width + place % width, value);
+  }
+}
+
+/// Each block takes an equal stretch of the mask. The first pass counts; the second, given the counts, writes
+/// positions.
+template <bool Writes>
+void find_nonzero(const bool* mask, int64_t length, int64_t* counts, int64_t* positions, int64_t* found) {
+  int64_t total = 0;
+  for (int first = 0; Writes && first < blockIdx.x; first += kSequenceThreads) {
+    running_sum(first + threadIdx.x < blockIdx.x ? counts[first + threadIdx.x] : 0, total);
+  }
+  const int64_t stretch = (length + gridDim.x - 1) / gridDim.x, end = min(length, (blockIdx.x + 1) * stretch);
+  for (int64_t first = blockIdx.x * stretch; first < end; first += kSequenceThreads) {
+    const int64_t place = first + threadIdx.x;
+    const bool set = place < end && mask[place];
+    const int64_t rank = running_sum<int64_t>(set, total);
+    if (Writes && set) positions[rank - 1] = place;
+  }
+  if (threadIdx.x != 0) return;
+  if (!Writes) counts[blockIdx.x] = total;
+  if (Writes && blockIdx.x == gridDim.x - 1) *found = total;
+}
+
+/// Between a caller's buffer and its staging area, both aligned to 16 bytes. They may be one and the same.
+inline void copy_bytes(const char* from, char* to, int64_t count) {
+  if (from == to) return;
+  for (int64_t word = grid_thread(); word < count / 16; word += grid_threads()) {
+    reinterpret_cast<uint4*>(to)[word] = reinterpret_cast<const uint4*>(from)[word];
+  }
+  if (const int64_t byte = count / 16 * 16 + grid_thread(); byte < count) to[byte] = from[byte];
+}
+
+}  // namespace kiln
