@@ -1,0 +1,284 @@
+// Two sweeps. Forwards, each anchor and Reduce opens a region, and elementwise work joins the latest region that it
+// depends on, if it reads that region's values element for element. Backwards, the work that is left moves into the
+// region that uses it, or is stored: by its earliest user if that can be done, else by a Loop of its own.
+//
+// Every region has a time, and work joins only a region that is later than all else it depends on and no later than any
+// of its users. So there is never a cycle, and none is searched for.
+#include "passes/fusion_partition.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "ir/region.h"
+#include "passes/fusion_reads.h"
+#include "passes/lowering_reductions.h"
+
+namespace kiln {
+namespace {
+
+/// Costs count the loads and simple operations that one element takes.
+constexpr int kCheap = 16;
+constexpr int kMostDuplicated = 40;
+constexpr int kExpensive = kMostDuplicated + 1;
+/// How many regions back a Reduce looks for a sibling over the same domain.
+constexpr int kSiblingReach = 4;
+
+int own_cost(const Node& node) {
+  switch (node.op()) {
+    case Op::Constant:
+    case Op::Sizes:
+    case Op::Iota: return 0;
+    case Op::Exp:
+    case Op::Log:
+    case Op::Sin:
+    case Op::Cos:
+    case Op::Tanh:
+    case Op::Erf:
+    case Op::Power:
+    case Op::Gelu: return kExpensive;
+    case Op::Sqrt: return kCheap;
+    default: return is_strided(node.op()) ? 0 : 1;
+  }
+}
+
+bool is_elementwise(const Node& node) { return class_of(node.op()) == OpClass::Elementwise || node.op() == Op::Gelu; }
+
+bool same_domain(const Node& a, const Node& b) {
+  return a.input(0).shape() == b.input(0).shape() && a.attributes().integers("axes") == b.attributes().integers("axes");
+}
+
+/// A region opened by the forward sweep has the time {its number, 0}. A Loop has the first half of its earliest user's
+/// time, and a second half below all that came before.
+using Time = std::pair<int, int>;
+constexpr Time kEnd{std::numeric_limits<int>::max(), 0};
+
+struct Group {
+  const Node* root;      ///< The node that opened it.
+  bool takes_full_size;  ///< Whether it may write more values as large as its anchor's result, or its domain.
+};
+
+/// How a value's elements line up with those of a region.
+enum class Alignment { None, Element, Row };
+
+/// How one region reads a value.
+struct Use {
+  const Node* through = nullptr;  ///< The nearest op that changes the index. Null where element i reads element i.
+  bool repeated = false;          ///< Whether an element would be evaluated more than once.
+  bool in_memory = false;
+
+  bool is_aligned() const { return through == nullptr && !repeated && !in_memory; }
+};
+
+struct Facts {
+  const Node* sole_reduce = nullptr;      ///< The Reduce that is the only purpose of this value.
+  bool in_memory = false;                 ///< Whether an anchor or the caller reads it.
+  int latest = -1;                        ///< The last forward region that it depends on.
+  Alignment alignment = Alignment::None;  ///< With that region.
+  int cost = 1;
+  bool reads_memory = true;
+  bool trivial = true;  ///< Whether several regions may each evaluate it.
+  std::optional<Time> home;
+  std::map<Time, Use> uses;
+};
+
+class Partitioner {
+ public:
+  Partitioner(const Graph& graph, const RunOrder& order, const Target& target)
+      : graph_(graph), order_(order), target_(target), facts_(graph.next_id()) {}
+
+  Partition run() {
+    const std::vector<const Node*>& nodes = order_.nodes();
+    for (const Value output : graph_.output_values()) store(without_reshapes(output), kEnd);
+    std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { survey(*node); });
+    for (const Node* node : nodes) sweep_forwards(*node);
+    std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { sweep_backwards(*node); });
+
+    std::map<Time, int> numbers;
+    for (const auto& [time, group] : groups_) numbers.emplace(time, numbers.size());
+    Partition result{{}, static_cast<int>(numbers.size())};
+    for (const Node* node : nodes) {
+      if (const std::optional<Time>& home = of(node->output()).home) result.homes[node->output()] = numbers.at(*home);
+    }
+    return result;
+  }
+
+ private:
+  Facts& of(Value value) { return facts_[value.producer().id()]; }
+  const Group& forward_group(int number) const { return groups_.at({number, 0}); }
+
+  void store(Value value, Time deadline) {
+    if (value.is_constant()) return;
+    of(value).in_memory = true;
+    add_use(value, deadline, {.in_memory = true});
+  }
+
+  void add_use(Value value, Time time, Use use) {
+    const auto [entry, is_new] = of(value).uses.emplace(time, use);
+    Use& merged = entry->second;
+    merged.repeated = merged.repeated || use.repeated || merged.through != use.through;
+    merged.in_memory = merged.in_memory || use.in_memory;
+  }
+
+  /// Notes what the node's users tell of it, and what it tells of its operands.
+  void survey(const Node& node) {
+    const Value value = node.output();
+    if (value.has_one_user()) {
+      const Node& user = *value.users().front();
+      of(value).sole_reduce = user.op() == Op::Reduce ? &user
+                              : is_anchor(user)       ? nullptr
+                                                      : of(user.output()).sole_reduce;
+    }
+    if (!is_anchor(node)) return;
+    for (size_t index = 0; index < node.inputs().size(); ++index) {
+      of(stored_form(view_base(node, index, target_), target_.storage)).in_memory = true;
+    }
+  }
+
+  void sweep_forwards(const Node& node) {
+    Facts& facts = of(node.output());
+    for (const Value operand : node.inputs()) facts.latest = std::max(facts.latest, of(operand).latest);
+    bool awaits_count = false;
+    for (const Value counter : order_.counters(node)) {
+      awaits_count = awaits_count || of(counter).latest >= facts.latest;
+      facts.latest = std::max(facts.latest, of(counter).latest);
+    }
+
+    if (stands_alone(node, target_)) {
+      settle(node, open(node, false), Alignment::None);
+    } else if (is_anchor(node)) {
+      settle(node, open(node, true), Alignment::Element);
+    } else if (node.op() == Op::Reduce) {
+      settle(node, group_for_reduce(node), Alignment::Row);
+    } else if (const Alignment alignment = epilogue_alignment(node); alignment != Alignment::None) {
+      settle(node, facts.latest, alignment);
+    } else {
+      if (node.op() == Op::Reshape && !awaits_count) facts.alignment = of(node.input(0)).alignment;
+      estimate(node);
+    }
+  }
+
+  int open(const Node& root, bool takes_full_size) {
+    const int number = static_cast<int>(groups_.size());
+    groups_.emplace(Time{number, 0}, Group{&root, takes_full_size});
+    return number;
+  }
+
+  void settle(const Node& node, int group, Alignment alignment) {
+    Facts& facts = of(node.output());
+    facts.latest = group;
+    facts.alignment = alignment;
+    facts.home = Time{group, 0};
+  }
+
+  bool reduces_like(int group, const Node& reduce) const {
+    const Node& root = *forward_group(group).root;
+    return root.op() == Op::Reduce && same_domain(root, reduce);
+  }
+
+  int group_for_reduce(const Node& reduce) {
+    const Facts& operand = of(reduce.input(0));
+    if (operand.alignment == Alignment::Element && reduces_like(operand.latest, reduce)) return operand.latest;
+    const int count = static_cast<int>(groups_.size());
+    for (int group = std::max(operand.latest + 1, count - kSiblingReach); group < count; ++group) {
+      if (reduces_like(group, reduce)) return group;
+    }
+    return open(reduce, !has_few_long_rows(reduce.input(0).shape(), reduce.attributes().integers("axes"), target_));
+  }
+
+  /// How the node would line up with the latest region that it depends on. None if it should not join it.
+  Alignment epilogue_alignment(const Node& node) {
+    const Facts& facts = of(node.output());
+    if (!is_elementwise(node) || facts.latest < 0) return Alignment::None;
+    const Group& group = forward_group(facts.latest);
+    Alignment result = Alignment::None;
+    for (size_t index = 0; index < node.inputs().size(); ++index) {
+      const Value operand = node.input(index);
+      if (of(operand).latest != facts.latest) continue;
+      Alignment alignment = of(operand).alignment;
+      if (repeats_operand(node, index)) {
+        const bool spreads_along_row = alignment == Alignment::Row && operand.shape() == group.root->output().shape() &&
+                                       node.output().shape() == group.root->input(0).shape();
+        alignment = spreads_along_row && group.takes_full_size ? Alignment::Element : Alignment::None;
+      }
+      // The square in a norm belongs with its Reduce: here it would be a second output, beside what it squares.
+      const bool is_prologue =
+          facts.sole_reduce != nullptr && !operand.has_one_user() && !reduces_like(facts.latest, *facts.sole_reduce);
+      if (alignment == Alignment::None || (is_prologue && alignment == Alignment::Element)) return Alignment::None;
+      result = alignment;
+    }
+    return result;
+  }
+
+  /// Works out what it takes to evaluate a node that has no home yet.
+  void estimate(const Node& node) {
+    Facts& facts = of(node.output());
+    if (facts.in_memory) return;
+    facts.cost = own_cost(node);
+    facts.reads_memory = false;
+    for (const Value operand : node.inputs()) {
+      facts.cost = std::min(facts.cost + of(operand).cost, kExpensive);
+      facts.reads_memory = facts.reads_memory || of(operand).reads_memory;
+      facts.trivial = facts.trivial && of(operand).trivial;
+    }
+    const bool only_moves =
+        (class_of(node.op()) == OpClass::Movement && node.op() != Op::Gather) || is_widening(node.output());
+    facts.trivial = facts.trivial && facts.cost <= kMostDuplicated && (only_moves || !facts.reads_memory);
+  }
+
+  void sweep_backwards(const Node& node) {
+    Facts& facts = of(node.output());
+    if (!facts.home && !facts.uses.empty() && !may_inline(node)) facts.home = group_to_store(node);
+    const std::map<Time, Use> uses = facts.home ? std::map<Time, Use>{{*facts.home, {}}} : std::move(facts.uses);
+    if (uses.empty()) return;
+
+    const bool keeps_index = is_elementwise(node) || node.op() == Op::Reshape || node.op() == Op::Reduce;
+    for (size_t index = 0; index < node.inputs().size(); ++index) {
+      if (const Value base = view_base(node, index, target_)) {
+        store(stored_form(base, target_.storage), uses.begin()->first);
+        continue;
+      }
+      const bool repeats = repeats_operand(node, index);
+      for (const auto& [time, use] : uses) {
+        add_use(node.input(index), time, {keeps_index && !repeats ? use.through : &node, use.repeated || repeats});
+      }
+    }
+  }
+
+  bool may_inline(const Node& node) {
+    const Facts& facts = of(node.output());
+    if (node.output().is_constant()) return true;
+    if (std::any_of(facts.uses.begin(), facts.uses.end(), [](const auto& use) { return use.second.in_memory; }))
+      return false;
+    if (is_strided(node.op()) || facts.trivial) return true;
+    return facts.uses.size() == 1 && (!facts.uses.begin()->second.repeated || facts.cost <= kCheap);
+  }
+
+  Time group_to_store(const Node& node) {
+    const auto& [deadline, use] = *of(node.output()).uses.begin();
+    if (use.is_aligned() && groups_.at(deadline).takes_full_size) return deadline;
+    // Loops of one shape that wait for the same step share a launch.
+    const Time newest{deadline.first, -loop_count_};
+    const auto sibling = groups_.find(newest);
+    if (target_.computes_indices && newest < deadline && sibling != groups_.end() &&
+        sibling->second.root->output().shape() == node.output().shape()) {
+      return newest;
+    }
+    return groups_.emplace(Time{deadline.first, -++loop_count_}, Group{&node, true}).first->first;
+  }
+
+  const Graph& graph_;
+  const RunOrder& order_;
+  const Target& target_;
+  std::vector<Facts> facts_;  ///< By node id.
+  std::map<Time, Group> groups_;
+  int loop_count_ = 0;
+};
+
+}  // namespace
+
+Partition partition(const Graph& graph, const RunOrder& order, const Target& target) {
+  return Partitioner(graph, order, target).run();
+}
+
+}  // namespace kiln

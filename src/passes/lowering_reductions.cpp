@@ -1,0 +1,211 @@
+#include "passes/lowering_reductions.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "ops/builder.h"
+
+namespace kiln {
+namespace {
+
+/// Stands for a symbol that has no optimum.
+constexpr int64_t kUnknownSize = 64;
+/// Rows that lie side by side in memory are reduced together, so that this many count as one.
+constexpr int64_t kAdjacentRows = 32;
+/// Below this many elements, a row or a bundle of adjacent ones takes less time than another launch.
+constexpr int64_t kLongRow = 1 << 15;
+constexpr int64_t kShortestPart = 64;
+constexpr int64_t kMostParts = 512;
+
+int64_t expected(const Size& size, const Target& target) {
+  const Size known = size.substitute([&](const std::string& name) {
+    const auto optimum = target.optimum.find(name);
+    return optimum == target.optimum.end() ? kUnknownSize : optimum->second.high;
+  });
+  return std::max<int64_t>(known.constant(), 1);
+}
+
+/// A reduction's work at the target's optimum, in bundles of adjacent rows.
+struct Work {
+  Work(const Shape& domain, const Integers& axes, const Target& target) {
+    double rows = 1;
+    for (int64_t axis = 0; axis < std::ssize(domain); ++axis) {
+      const auto size = static_cast<double>(expected(domain[axis], target));
+      (std::binary_search(axes.begin(), axes.end(), axis) ? length : rows) *= size;
+      if (axis > axes.back()) width = std::min<double>(width * size, kAdjacentRows);
+    }
+    bundles = rows / width;
+  }
+
+  double bundles = 1;
+  double width = 1;
+  double length = 1;
+};
+
+/// The value that leaves a reduction unchanged.
+Value identity_of(Op combine, Value x) {
+  if (combine == Op::Add || combine == Op::Multiply) return scalar(x.graph(), combine == Op::Add ? 0 : 1, x.dtype());
+  Tensor extreme(x.dtype(), {});
+  dispatch(x.dtype(), [&]<typename T>(T) {
+    if constexpr (std::is_floating_point_v<T>) {
+      *extreme.data<T>() = combine == Op::Minimum ? INFINITY : -INFINITY;
+    } else {
+      *extreme.data<T>() = combine == Op::Minimum ? std::numeric_limits<T>::max() : std::numeric_limits<T>::lowest();
+    }
+  });
+  return constant(x.graph(), extreme);
+}
+
+/// Cuts the longest run of adjacent reduced axes into a fixed number of parts. The first stage reduces within a part
+/// and nothing else, so that it reads whole lines of memory.
+class Split {
+ public:
+  Split(const Shape& domain, const Integers& axes, const Target& target) : reduced_(domain) {
+    int64_t longest = 0;
+    for (size_t first = 0, last = 0; first < axes.size(); first = ++last) {
+      while (last + 1 < axes.size() && axes[last + 1] == axes[last] + 1) ++last;
+      const Size length = product(std::span(domain).subspan(axes[first], last - first + 1));
+      if (expected(length, target) <= longest) continue;
+      longest = expected(length, target);
+      axis_ = axes[first];
+      merged_ = domain;
+      merged_.erase(merged_.begin() + axis_ + 1, merged_.begin() + axes[last] + 1);
+      merged_[axis_] = length;
+      last_axes_.assign(axes.begin(), axes.begin() + static_cast<int64_t>(first) + 1);
+      for (size_t later = last + 1; later < axes.size(); ++later)
+        last_axes_.push_back(axes[later] - (axes[last] - axis_) + 1);
+    }
+    for (const int64_t axis : axes) reduced_[axis] = 1;
+    const double wanted = 2 * static_cast<double>(target.parallel_rows) / Work(merged_, {axis_}, target).bundles;
+    const int64_t most = std::clamp<int64_t>(longest / kShortestPart, 1, kMostParts);
+    parts_ = static_cast<int64_t>(
+        std::bit_floor(static_cast<uint64_t>(std::clamp<double>(wanted, 1, static_cast<double>(most)))));
+  }
+
+  bool divides() const { return parts_ > 1; }
+
+  /// The operand of the first stage.
+  Value in_parts(Value x, Op combine) const {
+    const Size part = ceil_divide(merged_[axis_], parts_);
+    Shape after(merged_.size(), 0);
+    after[axis_] = part * parts_ - merged_[axis_];
+    Shape shape = merged_;
+    shape[axis_] = part;
+    shape.insert(shape.begin() + axis_, parts_);
+    return reshape(pad(reshape(x, merged_), Shape(merged_.size(), 0), after, identity_of(combine, x)), shape);
+  }
+
+  Value finish(Op combine, Value parts) const {
+    return reshape(reduce(combine, reduce(combine, parts, {axis_ + 1}), last_axes_), reduced_);
+  }
+
+ private:
+  Shape reduced_;
+  Shape merged_;  ///< The domain with the run as one axis.
+  int64_t axis_ = 0;
+  int64_t parts_ = 1;
+  Integers last_axes_;  ///< Those of the second stage.
+};
+
+/// The first element of each row, or zero if the rows are empty.
+Value first_of_rows(Value x, const Integers& axes) {
+  const Shape zeros(x.rank(), 0);
+  Shape shape = x.shape();
+  Shape after = zeros;
+  for (const int64_t axis : axes) {
+    shape[axis] = min(shape[axis], 1);
+    after[axis] = 1 - shape[axis];
+  }
+  return pad(slice(x, zeros, Integers(x.rank(), 1), shape), zeros, after);
+}
+
+/// x * scale + shift, where the scale and the shift are the same all along a row. The shift may be null.
+struct Affine {
+  Value x;
+  Value scale;
+  Value shift;
+};
+
+Affine as_affine(const Node& normalize, const Target& target) {
+  const Value x = normalize.input(0);
+  const Integers& axes = normalize.attributes().integers("axes");
+  const double epsilon = normalize.attributes().real("epsilon");
+  const Split split(x.shape(), axes, target);
+  Size length = 1;
+  for (const int64_t axis : axes) length = length * x.size(axis);
+  const auto average = [&](Value parts) {
+    return split.finish(Op::Add, parts) / size_scalar(x.graph(), length, x.dtype());
+  };
+
+  if (normalize.attributes().integer("centred") == 0) {
+    const Value parts = split.in_parts(x, Op::Add);
+    return {x, 1 / sqrt(average(parts * parts) + epsilon)};
+  }
+  // Moments about a sample do not cancel as moments about zero do when the mean is large.
+  const Value sample = first_of_rows(x, axes);
+  const Value parts = split.in_parts(x - sample, Op::Add);
+  const Value offset = average(parts);
+  const Value scale = 1 / sqrt(maximum(average(parts * parts) - offset * offset, 0.0) + epsilon);
+  return {x, scale, -(sample + offset) * scale};
+}
+
+bool is_long_normalize(const Node& node, const Target& target) {
+  return node.op() == Op::Normalize &&
+         has_few_long_rows(node.input(0).shape(), node.attributes().integers("axes"), target);
+}
+
+/// If the value's one user is an `op` with a constant that is the same all along a row, that constant.
+Value row_constant_after(Value value, Op op, const Integers& axes) {
+  if (!value.has_one_user() || value.users().front()->op() != op) return {};
+  const Node& user = *value.users().front();
+  const Value other = user.input(user.input(0) == value ? 1 : 0);
+  const auto is_repeated = [&](int64_t axis) { return other.rank() == 0 || other.size(axis) == 1; };
+  const bool suits = other.is_constant() && user.output().shape() == value.shape();
+  return suits && std::all_of(axes.begin(), axes.end(), is_repeated) ? other : Value();
+}
+
+}  // namespace
+
+bool has_few_long_rows(const Shape& domain, const Integers& axes, const Target& target) {
+  if (axes.empty()) return false;
+  const Work work(domain, axes, target);
+  return work.bundles < static_cast<double>(target.parallel_rows) && work.length * work.width >= kLongRow;
+}
+
+std::optional<Value> split_long_reduce(const Node& node, const Target& target) {
+  if (node.op() != Op::Reduce || node.output().is_constant()) return std::nullopt;
+  const Value x = node.input(0);
+  const Integers& axes = node.attributes().integers("axes");
+  if (!has_few_long_rows(x.shape(), axes, target)) return std::nullopt;
+  const Op combine = node.attributes().op("combine");
+  const Split split(x.shape(), axes, target);
+  if (!split.divides()) return std::nullopt;
+  return split.finish(combine, split.in_parts(x, combine));
+}
+
+std::optional<Value> split_long_normalize(const Node& node, const Target& target) {
+  if (node.output().is_constant()) return std::nullopt;
+  const Node* normalize = &node;
+  for (const Op op : {Op::Add, Op::Multiply}) {
+    if (normalize->op() == op) normalize = &normalize->input(normalize->input(0).is_constant() ? 1 : 0).producer();
+  }
+  if (!is_long_normalize(*normalize, target)) return std::nullopt;
+
+  const Integers& axes = normalize->attributes().integers("axes");
+  Value last = normalize->output();
+  const Value gain = row_constant_after(last, Op::Multiply, axes);
+  if (gain) last = last.users().front()->output();
+  const Value bias = row_constant_after(last, Op::Add, axes);
+  if (bias) last = last.users().front()->output();
+  if (last != node.output()) return std::nullopt;
+
+  auto [x, scale, shift] = as_affine(*normalize, target);
+  if (gain) scale = scale * gain;
+  if (gain && shift) shift = shift * gain;
+  if (bias) shift = shift ? shift + bias : bias;
+  return shift ? x * scale + shift : x * scale;
+}
+
+}  // namespace kiln

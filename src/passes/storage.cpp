@@ -1,0 +1,179 @@
+#include "passes/storage.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "eval/interpreter.h"
+#include "ir/view.h"
+#include "passes/fusion_reads.h"
+
+namespace kiln {
+namespace {
+
+constexpr double kLargestHalf = 65504;
+constexpr double kSmallestNormalHalf = 0x1p-14;
+/// The mildest mask constant in common use. In 16 bits it would swallow the score that it is added to.
+constexpr double kMaskMagnitude = 1e4;
+constexpr int64_t kBigTable = 1 << 16;
+/// A product no deeper than this is an outer product or a change of coordinates, such as positions times frequencies.
+constexpr int64_t kShallowDepth = 4;
+
+bool is_product(Op op) { return op == Op::MatMul || op == Op::Conv || op == Op::ConvTranspose || op == Op::Attention; }
+
+/// Infinities and NaNs are left out: they are stored exactly.
+double largest_finite(const Tensor& tensor) {
+  const int64_t count = tensor.count();
+  if (tensor.dtype() == DType::F32) {
+    // Magnitudes are ordered as their bits are.
+    const auto* words = tensor.data<int32_t>();
+    int32_t largest = 0;
+    for (int64_t index = 0; index < count; ++index) {
+      const int32_t magnitude = words[index] & 0x7fffffff;
+      largest = std::max(largest, magnitude < 0x7f800000 ? magnitude : 0);
+    }
+    return std::bit_cast<float>(largest);
+  }
+  double largest = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    if (const double element = tensor.real(index); std::isfinite(element))
+      largest = std::max(largest, std::abs(element));
+  }
+  return largest;
+}
+
+}  // namespace
+
+Storage::Storage(const std::vector<const Node*>& nodes, DType narrow) : narrow_(narrow) {
+  if (narrow == DType::F32) return;
+  for (const Node* node : nodes) facts_[node->output()] = infer(*node);
+}
+
+DType Storage::dtype_read(const Node& reader, size_t index, Value loaded) const {
+  if (loaded.dtype() != DType::F32) return loaded.dtype();
+  const bool narrows_operands = facts_of(reader.output()).narrows_operands;
+  if (is_product(reader.op())) return narrows_operands && index < 3 ? narrow_ : DType::F32;
+  if (loaded.is_constant()) return narrows_operands ? narrow_ : DType::F32;
+  const Facts facts = facts_of(loaded);
+  const bool is_activation = facts.source == Source::Rounded && facts.magnitude <= Magnitude::Reciprocal;
+  return is_activation && !without_reshapes(loaded).is_output() ? narrow_ : DType::F32;
+}
+
+Storage::Facts Storage::facts_of(Value value) const {
+  if (value.op() == Op::Input) return {is_float(value.dtype()) ? Source::Data : Source::Integers};
+  const auto found = facts_.find(value);
+  return found == facts_.end() ? Facts() : found->second;
+}
+
+Storage::Facts Storage::infer(const Node& node) const {
+  Facts facts;
+  for (const Value operand : node.inputs()) facts.source = std::max(facts.source, facts_of(operand).source);
+  const Value value = node.output();
+  if (value.dtype() != DType::F32) return {std::min(facts.source, Source::Data)};
+  if (is_product(node.op())) return infer_product(node, facts.source);
+  if (is_widening(value) && node.input(0).dtype() == narrow_) return {Source::Rounded};
+
+  facts.magnitude = infer_magnitude(node);
+  if (node.op() == Op::Reduce || node.op() == Op::CumSum) facts.source = std::min(facts.source, Source::Data);
+  if (node.op() == Op::Gather && node.input(0).is_constant() && facts.source != Source::Sizes) {
+    const Value table = node.input(0);
+    facts.narrows_operands = table.rank() > 1 && table.count().constant() >= kBigTable && fits(table);
+    facts.source = facts.narrows_operands ? Source::Rounded : Source::Data;
+  }
+  return facts;
+}
+
+Storage::Facts Storage::infer_product(const Node& node, Source source) const {
+  for (const Value operand : std::span(node.inputs()).first(node.op() == Op::Attention ? 3 : 2)) {
+    const bool is_huge = operand.is_constant() ? narrow_ == DType::F16 && largest(operand, kLargestHalf) > kLargestHalf
+                                               : magnitude_of(operand) == Magnitude::Huge;
+    if (is_huge) return {Source::Data, Magnitude::Huge};
+    if (operand.is_constant() && !fits(operand)) return {Source::Data, Magnitude::Grown};
+  }
+  if (node.op() == Op::MatMul && source != Source::Rounded) {
+    if (node.input(0).size(-1).range().high <= kShallowDepth) return {source};
+    // One-hot vectors times weights are data from here on.
+    if (source == Source::Integers && node.input(1).is_constant()) return {Source::Data};
+    if (source != Source::Data) return {source};
+  }
+  return {Source::Rounded, Magnitude::Ordinary, true};
+}
+
+Storage::Magnitude Storage::infer_magnitude(const Node& node) const {
+  const auto operand = [&](size_t index) { return magnitude_of(node.input(index)); };
+  const auto times = [](Magnitude a, Magnitude b) {
+    if (a > b) std::swap(a, b);
+    return a == Magnitude::Reciprocal && b > a ? Magnitude::Ordinary : b;
+  };
+  switch (node.op()) {
+    case Op::Exp:
+    case Op::Power: return Magnitude::Grown;
+    case Op::Sign:
+    case Op::Log:
+    case Op::Sin:
+    case Op::Cos:
+    case Op::Tanh:
+    case Op::Erf:
+    case Op::Softmax:
+    case Op::Normalize: return Magnitude::Ordinary;
+    case Op::Sqrt: return operand(0) == Magnitude::Grown ? Magnitude::Ordinary : operand(0);
+    case Op::Divide: return operand(1) >= Magnitude::Grown ? times(operand(0), Magnitude::Reciprocal) : operand(0);
+    case Op::Multiply:
+      if (node.input(0) == node.input(1)) return std::max(operand(0), Magnitude::Grown);
+      // A constant is no sum that a reciprocal normalises.
+      if (node.input(0).is_constant() || node.input(1).is_constant()) return std::max(operand(0), operand(1));
+      return times(operand(0), operand(1));
+    case Op::Minimum:
+    case Op::Maximum:
+      // A constant here is a bound, which is seldom reached.
+      if (node.input(0).is_constant() || node.input(1).is_constant())
+        return operand(node.input(0).is_constant() ? 1 : 0);
+      break;
+    case Op::Pool:
+      if (node.attributes().op("combine") == Op::Maximum && node.input(0).op() == Op::Pad) {
+        return magnitude_of(node.input(0).producer().input(0));
+      }
+      break;
+    default: break;
+  }
+  Magnitude highest = Magnitude::Ordinary;
+  for (const Value input : node.inputs()) highest = std::max(highest, magnitude_of(input));
+  // A sum with a reciprocal, such as a residual stream behind a sigmoid, normalises nothing.
+  return highest == Magnitude::Reciprocal && !is_strided(node.op()) ? Magnitude::Ordinary : highest;
+}
+
+Storage::Magnitude Storage::magnitude_of(Value value) const {
+  if (!value.is_constant()) return facts_of(value).magnitude;
+  return is_float(value.dtype()) && largest(value, kMaskMagnitude) >= kMaskMagnitude ? Magnitude::Huge
+                                                                                     : Magnitude::Ordinary;
+}
+
+bool Storage::fits(Value constant) const {
+  if (narrow_ == DType::BF16) return true;
+  const double magnitude = largest(constant, kLargestHalf);
+  return magnitude == 0 || (magnitude >= kSmallestNormalHalf && magnitude <= kLargestHalf);
+}
+
+double Storage::largest(Value constant, double limit) const {
+  if (bound(constant) >= limit) bounds_[constant] = largest_finite(evaluate_constant(constant));
+  return bound(constant);
+}
+
+/// Weights are mostly moved and scaled, which need not be done to bound them.
+double Storage::bound(Value constant) const {
+  if (const auto found = bounds_.find(constant); found != bounds_.end()) return found->second;
+  const Node& node = constant.producer();
+  double result = 0;
+  if (node.op() == Op::Multiply) {
+    result = bound(node.input(0)) * bound(node.input(1));
+  } else if (node.op() == Op::Gather || is_widening(constant)) {
+    result = bound(node.input(0));
+  } else if (class_of(node.op()) == OpClass::Movement) {
+    for (const Value operand : node.inputs()) result = std::max(result, bound(operand));
+  } else {
+    result = largest_finite(evaluate_constant(constant));
+  }
+  return bounds_[constant] = result;
+}
+
+}  // namespace kiln

@@ -1,0 +1,196 @@
+#include "lowering_checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/error.h"
+#include "eval/interpreter.h"
+#include "passes/pipeline.h"
+#include "runtime/schedule.h"
+
+namespace kiln {
+namespace {
+
+/// How a value in a body reads the anchor's result, or the Reduces'.
+enum class Reads { Nothing, OwnElement, OwnRow };
+
+class RegionChecker {
+ public:
+  RegionChecker(const Region& region, const Target& target, const Bindings& sizes)
+      : region_(region), target_(target), sizes_(sizes) {}
+
+  void check() {
+    for (const Node* node : region_.body().nodes()) {
+      if (is_anchor(*node)) check_anchor(*node);
+      if (class_of(node->op()) == OpClass::Composite) expect(target_.claims(*node), "has an unclaimed composite");
+      expect(node->op() != Op::Weight && (node->op() != Op::Constant || node->output().count() == 1), "holds a tensor");
+      if (!target_.computes_indices) check_views(*node);
+      reads_[node->output()] = trace(*node);
+    }
+    const Node* main = region_.reductions().empty() ? region_.anchor() : region_.reductions().front();
+    const Value model = main != nullptr ? main->output() : region_.body().outputs().front().value;
+    for (const Value output : region_.body().output_values()) {
+      const bool fills_domain = !region_.reductions().empty() && count(output) == count(main->input(0));
+      expect(fills_domain || count(output) == count(model), "has outputs of different sizes");
+    }
+  }
+
+ private:
+  void expect(bool holds, std::string_view complaint) const {
+    if (!holds) fail("the region \"{}\" {}", region_.summary(), complaint);
+  }
+
+  int64_t count(Value value) const { return value.count().evaluate(sizes_); }
+
+  Reads trace(const Node& node) {
+    if (is_anchor(node)) return Reads::OwnElement;
+    if (node.op() == Op::Reduce) {
+      const Node& first = *region_.reductions().front();
+      expect(node.input(0).shape() == first.input(0).shape() && node.output().shape() == first.output().shape(),
+             "reduces two domains");
+      expect(reads_[node.input(0)] != Reads::OwnRow, "reduces across its own rows");
+      return Reads::OwnRow;
+    }
+    Reads result = Reads::Nothing;
+    for (const Value operand : node.inputs()) {
+      if (reads_[operand] == Reads::Nothing) continue;
+      expect(class_of(node.op()) != OpClass::Movement || node.op() == Op::Reshape, "moves its results");
+      result = reads_[operand];
+      if (operand.count() == node.output().count() || node.op() == Op::Reshape) continue;
+      expect(result == Reads::OwnRow && operand.shape() == region_.reductions().front()->output().shape() &&
+                 node.output().shape() == region_.reductions().front()->input(0).shape(),
+             "broadcasts its results");
+      result = Reads::OwnElement;
+    }
+    return result;
+  }
+
+  void check_alone(const Node& node) const {
+    expect(region_.body().output_values() == Values{node.output()}, "adds to an op that stands alone");
+  }
+
+  void check_anchor(const Node& anchor) const {
+    expect(&anchor == region_.anchor() && region_.reductions().empty(), "has more than its one anchor");
+    if (anchor.op() == Op::CumSum || anchor.op() == Op::Scatter || anchor.op() == Op::NonZero) check_alone(anchor);
+    for (size_t index = 0; index < anchor.inputs().size(); ++index) {
+      const View view = region_.operand(index);
+      region_.input_index(view.base);
+      const Integers strides = evaluate(view.strides, sizes_);
+      const auto is_unit = [&](int from_end) {
+        return view.shape.end()[-from_end] == 1 || strides.end()[-from_end] == 1;
+      };
+      expect(std::all_of(strides.begin(), strides.end(), [](int64_t stride) { return stride >= 0; }),
+             "reads backwards");
+      if (anchor.op() == Op::Attention) {
+        expect(index == 3 ? region_.outer(view.base).dtype() == DType::F32 : is_unit(1), "cannot attend");
+      } else if (anchor.op() != Op::MatMul) {
+        expect(view.is_dense(), "has an operand that is not dense");
+      } else if (anchor.input(1).rank() == 2 && region_.outer(region_.operand(1).base).is_constant()) {
+        const Size rows = product(std::span(view.shape).first(view.shape.size() - 1));
+        expect(is_unit(1) && view.reshaped({rows, view.shape.back()}), "has no rows for its weights");
+      } else {
+        expect(is_unit(1) || is_unit(2), "has an operand that is no matrix");
+      }
+    }
+    if (anchor.op() == Op::MatMul || anchor.op() == Op::Conv || anchor.op() == Op::Attention) {
+      expect(region_.outer(region_.operand(0).base).dtype() == region_.outer(region_.operand(1).base).dtype(),
+             "multiplies two types");
+    }
+  }
+
+  void check_views(const Node& node) const {
+    if (class_of(node.op()) != OpClass::Movement || node.op() == Op::Reshape) return;
+    if (!is_strided(node.op())) check_alone(node);
+    for (const Value operand : node.inputs()) {
+      const Value base = view_of(operand).base;
+      expect(base.op() == Op::Input || base.count() == 1, "moves what it computes");
+    }
+  }
+
+  const Region& region_;
+  const Target& target_;
+  const Bindings& sizes_;
+  std::unordered_map<Value, Reads> reads_;
+};
+
+/// Floats lie in [-1, 1), and other types are 0 or 1.
+std::vector<Tensor> seeded_inputs(const Graph& graph, const Bindings& sizes) {
+  std::mt19937 random(1);
+  std::vector<Tensor> inputs;
+  for (const Value input : graph.inputs()) {
+    std::vector<double> values(input.count().evaluate(sizes));
+    for (double& value : values) value = is_float(input.dtype()) ? random() / 0x1p31 - 1 : random() % 2;
+    inputs.push_back(Tensor::from_reals(input.dtype(), evaluate(input.shape(), sizes), values));
+  }
+  return inputs;
+}
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) fail("an output changed its type");
+  double error = 0;
+  double norm = 1e-2 * static_cast<double>(expected.count()) + 1e-30;
+  for (int64_t index = 0; index < expected.count(); ++index) {
+    error += std::pow(actual.real(index) - expected.real(index), 2);
+    norm += std::pow(expected.real(index), 2);
+  }
+  return std::isnan(error) ? INFINITY : std::sqrt(error / norm);
+}
+
+bool claims_attention_and_gelu(const Node& node) { return node.op() == Op::Attention || node.op() == Op::Gelu; }
+
+}  // namespace
+
+Target generating_target(DType storage) {
+  return {.storage = storage,
+          .claims = claims_attention_and_gelu,
+          .computes_indices = true,
+          .channel_multiple = 8,
+          .parallel_rows = 256};
+}
+
+Target viewing_target(DType storage) { return {.storage = storage, .claims = claims_attention_and_gelu}; }
+
+void check_lowered(const Graph& lowered, const Target& target, const Bindings& sizes) {
+  for (const Node* node : lowered.nodes()) {
+    const bool is_allowed = node->op() == Op::Input || node->op() == Op::Reshape || node->op() == Op::Fused;
+    if (!is_allowed && !node->output().is_constant()) fail("{} is outside every region", node->op());
+  }
+  for (const Step& step : Schedule(lowered).steps) RegionChecker(step.region, target, sizes).check();
+}
+
+double lowering_error(const Graph& graph, const Target& target, const Bindings& sizes) {
+  const std::unique_ptr<Graph> lowered = graph.clone();
+  lower(*lowered, target);
+  const std::vector<Tensor> inputs = seeded_inputs(graph, sizes);
+  Bindings counted = sizes;
+  const std::vector<Tensor> expected = evaluate(graph, inputs, counted);
+  check_lowered(*lowered, target, counted);
+  for (const Requirement& requirement : lowered->requirements()) requirement.check(counted);
+
+  Bindings uncounted = sizes;
+  const std::vector<Tensor> actual = evaluate(*lowered, inputs, uncounted);
+  double worst = 0;
+  for (size_t index = 0; index < expected.size(); ++index) {
+    worst = std::max(worst, relative_error(actual[index], expected[index]));
+  }
+  return worst;
+}
+
+std::string lowered_steps(const Graph& graph, const Target& target) {
+  const std::unique_ptr<Graph> lowered = graph.clone();
+  lower(*lowered, target);
+  const auto dtypes = [](const Values& values) {
+    std::vector<DType> list;
+    for (const Value value : values) list.push_back(value.dtype());
+    return join(list, " ");
+  };
+  std::string text = "\n";
+  for (const Step& step : Schedule(*lowered).steps) {
+    const Node& node = step.region.node();
+    text += format("({}) {} -> ({})\n", dtypes(node.inputs()), step.region.summary(), dtypes(node.outputs()));
+  }
+  return text;
+}
+
+}  // namespace kiln
