@@ -21,3 +21,10 @@ target_link_libraries(kiln_cuda PUBLIC kiln_runtime ${CMAKE_DL_LIBS})
 add_library(tensorkiln_cuda MODULE)
 target_link_libraries(tensorkiln_cuda PRIVATE kiln_cuda)
 target_link_options(tensorkiln_cuda PRIVATE -Wl,--exclude-libs,ALL -Wl,--no-undefined)
+
+if(KILN_TESTS)
+  add_executable(compile_kernels ${PROJECT_SOURCE_DIR}/tests/tools/compile_kernels.cpp)
+  target_link_libraries(compile_kernels PRIVATE kiln_cuda kiln_import kiln_passes)
+  set_target_properties(compile_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH
+                                                   "${KILN_CUDA_INCLUDE}/../lib64;${KILN_CUDA_INCLUDE}/../lib")
+endif()

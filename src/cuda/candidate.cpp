@@ -18,11 +18,12 @@ Candidates product_candidates(const Problem& problem) {
   const Node& anchor = *problem.region.anchor();
   const bool is_depthwise =
       anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1 && anchor.attributes().integer("groups") > 1;
-  if (is_depthwise || !problem.device_symbols.empty()) return loop_candidates(problem);
-  Candidates candidates;
+  const bool is_attention = anchor.op() == Op::Attention;
+  Candidates candidates = is_attention ? attention_candidates(problem) : Candidates();
+  if (is_depthwise || !problem.device_symbols.empty()) return is_attention ? candidates : loop_candidates(problem);
   const auto add = [&](Candidates more) { std::ranges::move(more, std::back_inserter(candidates)); };
   // Add each family here: add(hopper_candidates(problem)); add(cublas_candidates(problem)); ...
-  if (candidates.empty() || is_shallow(problem)) add(loop_candidates(problem));
+  if (!is_attention && (candidates.empty() || is_shallow(problem))) add(loop_candidates(problem));
   return candidates;
 }
 
@@ -40,6 +41,18 @@ bool fits_32_bits(const Region& region, const Bindings& sizes) {
     for (const Size& size : shape) count *= static_cast<double>(std::max<int64_t>(size.range(sizes).high, 1));
     return holds_small_sizes && count < kMostElements;
   });
+}
+
+Target target_for(const Architecture& architecture, Precision precision) {
+  Target target;
+  target.storage = storage_type(precision);
+  target.claims = [architecture, storage = target.storage](const Node& node) {
+    return node.op() == Op::Gelu || (node.op() == Op::Attention && has_attention_kernel(node, architecture, storage));
+  };
+  target.computes_indices = true;
+  target.channel_multiple = 16 / byte_size(target.storage);
+  target.parallel_rows = int64_t{4} * architecture.multiprocessors;
+  return target;
 }
 
 Candidates list_candidates(const Problem& problem) {

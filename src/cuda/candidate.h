@@ -10,6 +10,7 @@
 
 #include "cuda/kernel.h"
 #include "ir/region.h"
+#include "ir/target.h"
 #include "runtime/precision.h"
 
 struct CUstream_st;
@@ -80,6 +81,9 @@ struct Candidate {
   /// called from many threads, with the device's context current, and what it gives may outlive the call.
   std::function<std::optional<Invocation>(const Bindings&)> bind;
 };
+
+/// What the lowering passes need to know of this back end.
+Target target_for(const Architecture& architecture, Precision precision);
 
 using Candidates = std::vector<Candidate>;
 

@@ -47,6 +47,7 @@ Device::Device(int ordinal) : ordinal(ordinal) {
   architecture = {attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                   attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+  shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   if (architecture.capability < kOldestCapability)
     fail("{} is too old: compute capability 7.5 or later is needed", name);
   KILN_CUDA(cuDevicePrimaryCtxRetain, &context, device);

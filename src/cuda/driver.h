@@ -29,6 +29,7 @@ struct Device {
   CUcontext context = nullptr;
   std::string name;
   Architecture architecture;
+  int shared_bytes = 0;  ///< The most that a block may have.
   int driver_version = 0;
 };
 

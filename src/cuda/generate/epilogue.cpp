@@ -6,6 +6,12 @@ namespace kiln::cuda {
 
 Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
                      std::string_view definitions) {
+  return with_epilogue(problem, columns, width, std::move(entry), header,
+                       [&](Writer&) { return std::string(definitions); });
+}
+
+Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
+                     const std::function<std::string(Writer&)>& definitions) {
   Emitter emitter(problem, width, true);
   Writer& writer = emitter.writer();
   const Value result = problem.region.anchor()->output();
@@ -50,7 +56,7 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
 )",
              writer.members(Stage::Early), writer.members(Stage::Loading), writer.statements(Stage::Early),
              writer.statements(Stage::Loading), writer.statements(Stage::Late));
-  return writer.finish(std::move(entry), header, epilogue + std::string(definitions));
+  return writer.finish(std::move(entry), header, epilogue + definitions(writer));
 }
 
 }  // namespace kiln::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/candidate.h"
+#include "cuda/generate/writer.h"
 
 namespace kiln::cuda {
 
@@ -15,8 +15,11 @@ namespace kiln::cuda {
 ///     void store(const Constants&, const Operands&, int row, int column, const float (&sums)[width]) const;
 ///   };
 ///
-/// Each takes only rows and columns that exist. The problem fits 32 bits and has no sizes on the device.
+/// Each takes only rows and columns that exist. Sizes on the device may be read only after the wait.
 Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
                      std::string_view definitions);
+/// The same, for definitions that take addresses and sizes from `arguments` too.
+Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
+                     const std::function<std::string(Writer&)>& definitions);
 
 }  // namespace kiln::cuda

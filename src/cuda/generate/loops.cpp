@@ -143,12 +143,12 @@ std::vector<Tiling> direct_tilings(const Problem& problem, const Node& anchor) {
 
 }  // namespace
 
-Candidate single_kernel(const Problem& problem, std::string name, Kernel kernel, int threads,
-                        const Size& thread_count) {
+Candidate single_kernel(const Problem& problem, std::string name, Kernel kernel, int threads, const Size& thread_count,
+                        int shared_bytes) {
   const bool wide = !fits_32_bits(problem.region, problem.sizes);
   const auto bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
     if (!wide && !fits_32_bits(*region, sizes)) return std::nullopt;
-    const Geometry geometry{{ceil_divide(thread_count.range(sizes).high, threads), 1, 1}, threads};
+    const Geometry geometry{{ceil_divide(thread_count.range(sizes).high, threads), 1, 1}, threads, shared_bytes};
     return Invocation{0, [geometry](Launcher& launcher) { launcher.launch_with(0, geometry); }};
   };
   return {std::move(name) + (wide ? ":wide" : ""), {std::move(kernel)}, {}, bind};

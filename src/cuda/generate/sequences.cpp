@@ -13,20 +13,6 @@ struct Call {
   Size work;
 };
 
-Code operand(Writer& writer, size_t index) {
-  const Region& region = writer.problem().region;
-  const View view = region.operand(index);
-  const Code base = writer.input(region.input_index(view.base));
-  return code("{} + {}", base, writer.print(view.offset));
-}
-
-/// The sizes, as arguments.
-std::string list(Writer& writer, const Shape& sizes) {
-  std::vector<Code> printed;
-  for (const Size& size : sizes) printed.push_back(writer.print(size));
-  return join(printed);
-}
-
 std::vector<Call> calls_for(const Node& node) {
   const Value x = node.input(0);
   const std::span shape(x.shape());
@@ -34,24 +20,24 @@ std::vector<Call> calls_for(const Node& node) {
     const int64_t axis = node.attributes().integer("axis");
     const Shape sizes{product(shape.first(axis)), shape[axis], product(shape.subspan(axis + 1))};
     return {{[=](Writer& writer) {
-               return code("cumulative_sum({}, {}, {})", operand(writer, 0), writer.output(0), list(writer, sizes));
+               return code("cumulative_sum({}, {}, {})", writer.operand(0), writer.output(0), writer.print_list(sizes));
              },
              x.count()}};
   }
   if (node.op() == Op::Scatter) {
     const Shape sizes{node.input(2).count(), product(shape.subspan(1)), shape[0]};
     const auto copy = [=](Writer& writer) {
-      return code("copy_elements({}, {}, {})", operand(writer, 0), writer.output(0), writer.print(x.count()));
+      return code("copy_elements({}, {}, {})", writer.operand(0), writer.output(0), writer.print(x.count()));
     };
     const auto scatter = [=](Writer& writer) {
-      return code("scatter_rows({}, {}, {}, {}, {})", operand(writer, 1), operand(writer, 2), writer.output(0),
-                  list(writer, sizes), writer.status());
+      return code("scatter_rows({}, {}, {}, {}, {})", writer.operand(1), writer.operand(2), writer.output(0),
+                  writer.print_list(sizes), writer.status());
     };
     return {{copy, x.count()}, {scatter, sizes[0]}};
   }
   const auto pass = [=, &node](bool writes) {
     return Call{[=, &node](Writer& writer) {
-                  return code("find_nonzero<{}>({}, {}, {}, {}, &{})", writes, operand(writer, 0),
+                  return code("find_nonzero<{}>({}, {}, {}, {}, &{})", writes, writer.operand(0),
                               writer.print(x.count()), writer.workspace(DType::I64), writer.output(0),
                               writer.device_size(node.attributes().text("symbol")));
                 },
@@ -89,11 +75,11 @@ Candidates sequence_candidates(const Problem& problem) {
 const Kernel& copy_kernel() {
   static const Kernel kernel{"kiln_copy",
                              R"(#include "sequence.cuh"
-struct Arguments { const char* from; char* to; };
-extern "C" __global__ void kiln_copy(const Arguments arguments, long long count) {
+struct Arguments { const char* from; char* to; long long count; };
+extern "C" __global__ void kiln_copy(const Arguments arguments) {
   kiln::wait_for_producers();
   kiln::release_consumers();
-  kiln::copy_bytes(arguments.from, arguments.to, count);
+  kiln::copy_bytes(arguments.from, arguments.to, arguments.count);
 }
 )",
                              {}};

@@ -29,6 +29,12 @@ Code Writer::output(int index) {
   return parameter({Kind::Output, index}, storage_name(problem_.region.node().output(index).dtype()) + "*");
 }
 
+Code Writer::operand(size_t index) {
+  const View view = problem_.region.operand(index);
+  const Code base = input(problem_.region.input_index(view.base));
+  return code("{} + {}", base, print(view.offset));
+}
+
 Code Writer::workspace(DType dtype) { return parameter({Kind::Workspace}, storage_name(dtype) + "*"); }
 
 Code Writer::status() {
@@ -93,6 +99,12 @@ Code Writer::print(const Size& size) {
   }
   if (rest != 0) add(print(rest));
   return code("({})", *total);
+}
+
+std::string Writer::print_list(const Shape& sizes) {
+  std::vector<Code> printed;
+  for (const Size& size : sizes) printed.push_back(print(size));
+  return join(printed);
 }
 
 Code Writer::print(const Atom& atom) {

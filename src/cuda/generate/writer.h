@@ -26,6 +26,8 @@ class Writer {
 
   Code input(int index);
   Code output(int index);
+  /// The address of the first element of one of the anchor's operands.
+  Code operand(size_t index);
   Code workspace(DType dtype);
   /// "status, step", as checked_index takes them.
   Code status();
@@ -36,6 +38,8 @@ class Writer {
   Size variable(const Code& expression, const Size& bound);
   Size lane();
   Code print(const Size& size);
+  /// As the arguments of a call.
+  std::string print_list(const Shape& sizes);
   bool varies(const Size& size) const;
 
   /// A variable that holds the expression, in the earliest stage possible. The same expression gives the same variable.

@@ -1,0 +1,56 @@
+#include "runtime/backend.h"
+
+#include "base/format.h"
+#include "cuda/jit.h"
+#include "cuda/pool.h"
+#include "cuda/program.h"
+
+namespace kiln::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  // Asking for NVRTC's version here makes its absence a reason not to open the device, rather than a failed build.
+  explicit CudaBackend(int ordinal)
+      : device_(ordinal), nvrtc_version_(nvrtc_version()), pool_(std::make_shared<Pool>(device_.context)) {}
+
+  int device() const override { return device_.ordinal; }
+
+  std::vector<std::pair<std::string, std::string>> describe() const override {
+    const int capability = device_.architecture.capability;
+    return {{"device", device_.name},
+            {"compute capability", format("{}.{}", capability / 10, capability % 10)},
+            {"driver's CUDA", format("{}.{}", device_.driver_version / 1000, device_.driver_version % 1000 / 10)},
+            {"NVRTC", nvrtc_version_}};
+  }
+
+  Target target(Precision precision) const override { return target_for(device_.architecture, precision); }
+
+  std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {
+    if (settings.precision == Precision::BF16 && device_.architecture.capability < 80 && settings.log) {
+      settings.log(Severity::Warning,
+                   format("{} has no BF16 arithmetic, so bf16 is no faster than fp32. Use fp16", device_.name));
+    }
+    const CurrentContext current(device_.context);
+    return std::make_unique<CudaProgram>(device_, lowered, settings);
+  }
+
+  std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override { return pool_->allocate(bytes, stream); }
+
+  void copy(Buffer to, Buffer from, int64_t bytes) override {
+    const CurrentContext current(device_.context);
+    copy_memory(to.data, from.data, bytes);
+  }
+
+ private:
+  Device device_;
+  std::string nvrtc_version_;
+  std::shared_ptr<Pool> pool_;
+};
+
+}  // namespace
+}  // namespace kiln::cuda
+
+extern "C" [[gnu::visibility("default")]] kiln::Backend* kiln_open_cuda_backend(int ordinal) {
+  return new kiln::cuda::CudaBackend(ordinal);
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cuda/program.h"
+
+namespace kiln::cuda {
+
+std::unique_ptr<Executor> make_cuda_executor(const CudaProgram& program);
+
+}  // namespace kiln::cuda

@@ -1,0 +1,106 @@
+#include "cuda/method.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "cuda/jit.h"
+#include "eval/interpreter.h"
+
+namespace kiln::cuda {
+namespace {
+
+auto find_plain(const std::vector<Packing>& packings, int input) {
+  return std::ranges::find_if(packings,
+                              [&](const Packing& packing) { return packing.input == input && !packing.pack; });
+}
+
+std::vector<Packing> all_packings(const Candidate& candidate, const Region& region) {
+  std::vector<Packing> packings = candidate.constants;
+  for (const Kernel& kernel : candidate.kernels) {
+    for (const auto& [kind, input, size] : kernel.parameters) {
+      if (kind != Parameter::Kind::Input || !region.node().input(input).is_constant()) continue;
+      if (find_plain(packings, input) == packings.end()) packings.push_back({input});
+    }
+  }
+  return packings;
+}
+
+std::shared_ptr<void> upload(const Tensor& tensor) {
+  std::shared_ptr<void> memory = allocate_device(tensor.byte_count());
+  copy_memory(memory.get(), tensor.data(), tensor.byte_count());
+  return memory;
+}
+
+}  // namespace
+
+void* Method::plain_constant(int input) const {
+  return constants.at(find_plain(packings, input) - packings.begin()).get();
+}
+
+std::shared_ptr<const Function> Loader::compile(const Kernel& kernel, Cache* cache) const {
+  auto function = std::make_shared<Function>();
+  function->cache_key = cubin_key(kernel.source, device_.architecture);
+  std::optional<std::string> cubin = cache != nullptr ? cache->find(function->cache_key) : std::nullopt;
+  function->cubin = cubin ? *std::move(cubin) : compile_to_cubin(kernel.source, device_.architecture);
+
+  CUmodule module = nullptr;
+  KILN_CUDA(cuModuleLoadData, &module, function->cubin.data());
+  function->module = own(module, [](CUmodule owned) { KILN_CUDA_UNCHECKED(cuModuleUnload, owned); });
+  KILN_CUDA(cuModuleGetFunction, &function->handle, module, kernel.entry.c_str());
+  int static_bytes = 0;
+  KILN_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function->handle);
+  KILN_CUDA(cuFuncSetAttribute, function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            device_.shared_bytes - static_bytes);
+  return function;
+}
+
+void Loader::load(std::span<Method* const> methods, Cache* cache) {
+  // What is missing, each with the places that want it.
+  std::map<std::string_view, std::pair<const Kernel*, std::vector<std::shared_ptr<const Function>*>>> kernels;
+  std::map<int, std::map<std::string, std::pair<const Packing*, std::vector<std::shared_ptr<void>*>>>> layouts_by_slot;
+  for (Method* method : methods) {
+    const Step& step = schedule_.steps[method->step];
+    method->functions.resize(method->candidate->kernels.size());
+    for (size_t index = 0; index < method->functions.size(); ++index) {
+      const Kernel& kernel = method->candidate->kernels[index];
+      if ((method->functions[index] = functions_[kernel.source].lock())) continue;
+      kernels[kernel.source].first = &kernel;
+      kernels[kernel.source].second.push_back(&method->functions[index]);
+    }
+    method->packings = all_packings(*method->candidate, step.region);
+    method->constants.resize(method->packings.size());
+    for (size_t index = 0; index < method->packings.size(); ++index) {
+      const Packing& packing = method->packings[index];
+      const int slot = step.reads[packing.input];
+      if ((method->constants[index] = constants_[{slot, packing.layout}].lock())) continue;
+      layouts_by_slot[slot][packing.layout].first = &packing;
+      layouts_by_slot[slot][packing.layout].second.push_back(&method->constants[index]);
+    }
+  }
+
+  std::vector<std::function<void()>> jobs;
+  for (const auto& [source, wanted] : kernels) {
+    jobs.emplace_back([&, &wanted = wanted] {
+      const auto function = compile(*wanted.first, cache);
+      functions_.at(wanted.first->source) = function;
+      for (auto* place : wanted.second) *place = function;
+    });
+  }
+  for (const auto& [slot, layouts] : layouts_by_slot) {
+    jobs.emplace_back([&, slot = slot, &layouts = layouts] {
+      const Tensor elements = evaluate_constant(schedule_.slots[slot].value);
+      for (const auto& [layout, wanted] : layouts) {
+        const auto memory = upload(wanted.first->pack ? wanted.first->pack(elements) : elements);
+        constants_.at({slot, layout}) = memory;
+        for (auto* place : wanted.second) *place = memory;
+      }
+    });
+  }
+  run_jobs(std::ssize(jobs), [&](int64_t job) {
+    const CurrentContext current(device_.context);
+    jobs[job]();
+  });
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,99 @@
+#include "cuda/program.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/parallel.h"
+#include "cuda/executor.h"
+#include "cuda/generate/generated.h"
+#include "cuda/tuner.h"
+
+namespace kiln::cuda {
+
+CudaProgram::CudaProgram(const Device& device, const Graph& lowered, const CompileSettings& settings)
+    : schedule_(lowered),
+      problems_{schedule_, device.architecture, settings.precision},
+      setting_{device, schedule_, problems_.device_symbols},
+      loader_(device, schedule_) {
+  setting_.copy = loader_.compile(copy_kernel(), settings.cache);
+  for (std::optional<Method>& winner : tune(setting_, problems_, loader_, settings)) {
+    std::vector<Rung>& rungs = rungs_.emplace_back();
+    if (winner)
+      rungs.push_back({problems_.load(winner->step, settings.optimum), std::make_shared<Method>(*std::move(winner))});
+  }
+  add_neighbours(settings);
+
+  if (settings.cache == nullptr) return;
+  std::set<const Function*> functions{setting_.copy.get()};
+  for (const std::vector<Rung>& rungs : rungs_) {
+    for (const Rung& rung : rungs) {
+      for (const auto& function : rung.method->functions) functions.insert(function.get());
+    }
+  }
+  for (const Function* function : functions) settings.cache->store(function->cache_key, function->cubin);
+}
+
+void CudaProgram::add_neighbours(const CompileSettings& settings) {
+  const std::vector<std::vector<int>> families = problems_.families();
+  run_jobs(std::ssize(families), [&](int64_t family) {
+    const int first = families[family].front();
+    if (rungs_[first].empty()) return;
+    const std::string expected_at_optimum = expected_candidate(problems_.at(first, settings.optimum))->name;
+    for (const Bindings& sizes : problems_.neighbours(first, settings.optimum)) {
+      const SharedCandidate candidate = expected_candidate(problems_.at(first, sizes));
+      // Where the expectation is the same as at the optimum, so is the best guess at the winner.
+      if (candidate->name == expected_at_optimum) continue;
+      for (const int step : families[family]) {
+        rungs_[step].push_back({problems_.load(step, sizes), std::make_shared<Method>(Method{step, candidate})});
+      }
+    }
+  });
+  std::vector<Method*> methods;
+  for (const std::vector<Rung>& rungs : rungs_) {
+    for (size_t rung = 1; rung < rungs.size(); ++rung) methods.push_back(rungs[rung].method.get());
+  }
+  if (settings.log) settings.log(Severity::Progress, "compiling kernels for other sizes");
+  loader_.load(methods, settings.cache);
+}
+
+std::unique_ptr<Executor> CudaProgram::make_executor() const { return make_cuda_executor(*this); }
+
+std::vector<StepDescription> CudaProgram::steps() const {
+  std::vector<StepDescription> steps;
+  for (size_t step = 0; step < rungs_.size(); ++step) {
+    steps.push_back({&schedule_.steps[step].region.node(),
+                     rungs_[step].empty() ? "idle" : rungs_[step].front().method->candidate->name});
+  }
+  return steps;
+}
+
+std::vector<Work> CudaProgram::work_for(const Bindings& sizes) const {
+  std::vector<Work> work;
+  for (int step = 0; step < std::ssize(rungs_); ++step) {
+    if (!problems_.is_idle(step, sizes)) work.push_back(work_for(step, sizes));
+  }
+  return work;
+}
+
+Work CudaProgram::work_for(int step, const Bindings& sizes) const {
+  std::vector<Rung> rungs = rungs_[step];
+  if (rungs.size() > 1) {
+    const double load = problems_.load(step, sizes);
+    std::ranges::stable_sort(rungs, {}, [&](const Rung& rung) { return std::abs(std::log(rung.load / load)); });
+  }
+  for (const Rung& rung : rungs) {
+    if (auto invocation = rung.method->candidate->bind(sizes)) return {rung.method.get(), *std::move(invocation)};
+  }
+
+  const std::lock_guard lock(late_mutex_);
+  for (const Method& method : late_methods_) {
+    if (method.step != step) continue;
+    if (auto invocation = method.candidate->bind(sizes)) return {&method, *std::move(invocation)};
+  }
+  Method method{step, usable_candidate(problems_.at(step, sizes))};
+  loader_.load(std::array{&method}, nullptr);
+  const Method& kept = late_methods_.emplace_back(std::move(method));
+  return {&kept, kept.candidate->bind(sizes).value()};
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,262 @@
+#include "cuda/recording.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "cuda/generate/generated.h"
+
+namespace kiln::cuda {
+namespace {
+
+bool uses_dependent_launch(const Device& device) {
+  const char* choice = std::getenv("TENSORKILN_DEPENDENT_LAUNCH");
+  return device.architecture.capability >= 90 && (choice == nullptr || std::string_view(choice) != "0");
+}
+
+/// See Divisor in kernels/prelude.cuh.
+uint64_t encode_divisor(int64_t size) {
+  const auto divisor = static_cast<uint64_t>(std::max<int64_t>(size, 1));
+  const uint64_t shift = std::bit_width(divisor - 1);
+  return shift << 32 | static_cast<uint32_t>((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1);
+}
+
+std::vector<void*> parameter_pointers(std::vector<uint64_t>& arguments, std::vector<std::vector<std::byte>>& extra) {
+  std::vector<void*> pointers{arguments.data()};
+  for (auto& bytes : extra) pointers.push_back(bytes.data());
+  return pointers;
+}
+
+bool belongs_to_caller(const Slot& slot) { return slot.kind == Slot::Kind::Input || slot.kind == Slot::Kind::Output; }
+
+}  // namespace
+
+const std::shared_ptr<void>& GrowingMemory::reserve(int64_t bytes) {
+  if (memory_ && bytes <= bytes_) return memory_;
+  const int64_t wanted = std::max(bytes, bytes_ + bytes_ / 4);
+  memory_.reset();
+  bytes_ = 0;
+  memory_ = allocate_(wanted);
+  bytes_ = wanted;
+  return memory_;
+}
+
+Scratch::Scratch(const Setting& setting)
+    : staging(setting.schedule.slots.size()),
+      status(std::static_pointer_cast<int32_t>(allocate_pinned(sizeof(int32_t)))),
+      device_sizes(allocate_device(std::ssize(setting.device_symbols) * int64_t{sizeof(int64_t)})) {
+  *status = 0;
+}
+
+class Recording::Recorder final : public Launcher {
+ public:
+  Recorder(Recording& recording, const Setting& setting, Scratch& scratch, const Bindings& sizes,
+           std::span<const Work> work, std::span<void* const> addresses)
+      : recording_(recording),
+        setting_(setting),
+        scratch_(scratch),
+        sizes_(sizes),
+        addresses_(addresses),
+        plan_(plan_memory(setting.schedule, sizes)),
+        dependent_(uses_dependent_launch(setting.device)) {
+    int64_t workspace_bytes = 0;
+    for (const Work& item : work) workspace_bytes = std::max(workspace_bytes, item.invocation.workspace_bytes);
+    const std::shared_ptr<void>& arena = scratch.arena.reserve(plan_.bytes + workspace_bytes);
+    recording.arena_ = arena;
+    arena_ = static_cast<std::byte*>(arena.get());
+  }
+
+  void record(const Work& work) {
+    method_ = work.method;
+    work.invocation.record(*this);
+    for (const int slot : std::exchange(staged_outputs_, {})) copy(slot, false);
+  }
+
+  CUstream stream() const override { return scratch_.stream.get(); }
+  void* constant(int index) const override { return method_->constants.at(index).get(); }
+  void* workspace() const override { return arena_ + plan_.bytes; }
+
+  void* input(int index) override {
+    const int slot = step().reads.at(index);
+    if (!belongs_to_caller(slots()[slot])) return own_address(slot, index);
+    if (!staged_.contains(slot)) copy(slot, true);
+    return staging(slot);
+  }
+
+  void* output(int index) override {
+    const int slot = step().writes.at(index);
+    if (!belongs_to_caller(slots()[slot])) return own_address(slot, index);
+    staged_outputs_.insert(slot);
+    return staging(slot);
+  }
+
+  void launch(int kernel, const Geometry& geometry, std::span<const std::span<const std::byte>> extra) override {
+    Patchable call{};
+    for (const Parameter& parameter : method_->candidate->kernels.at(kernel).parameters) add_argument(call, parameter);
+    for (const auto bytes : extra) call.extra.emplace_back(bytes.begin(), bytes.end());
+    submit(*method_->functions.at(kernel), geometry, std::move(call));
+  }
+
+ private:
+  const std::vector<Slot>& slots() const { return setting_.schedule.slots; }
+  const Step& step() const { return setting_.schedule.steps[method_->step]; }
+
+  void* own_address(int slot, int index) const {
+    return slots()[slot].kind == Slot::Kind::Constant ? method_->plain_constant(index) : arena_ + plan_.offsets[slot];
+  }
+
+  void* staging(int slot) {
+    if (!staged_.contains(slot)) {
+      staged_[slot] =
+          recording_.staging_.emplace_back(scratch_.staging[slot].reserve(slots()[slot].byte_count(sizes_))).get();
+    }
+    return staged_.at(slot);
+  }
+
+  void add_buffer(Patchable& call, int slot) const {
+    call.fields_and_slots.emplace_back(call.arguments.size(), slot);
+    call.arguments.push_back(device_address(addresses_[slot]));
+  }
+
+  void add_argument(Patchable& call, const Parameter& parameter) {
+    std::vector<uint64_t>& arguments = call.arguments;
+    switch (parameter.kind) {
+      case Parameter::Kind::Input:
+      case Parameter::Kind::Output: {
+        const int slot = (parameter.kind == Parameter::Kind::Input ? step().reads : step().writes).at(parameter.index);
+        if (belongs_to_caller(slots()[slot])) return add_buffer(call, slot);
+        return arguments.push_back(device_address(own_address(slot, parameter.index)));
+      }
+      case Parameter::Kind::Workspace: return arguments.push_back(device_address(workspace()));
+      case Parameter::Kind::Status: return arguments.push_back(device_address(scratch_.status.get()));
+      case Parameter::Kind::Step: return arguments.push_back(method_->step + 1);
+      case Parameter::Kind::DeviceSizes: return arguments.push_back(device_address(scratch_.device_sizes.get()));
+      case Parameter::Kind::Size: return arguments.push_back(parameter.size.evaluate(sizes_));
+      case Parameter::Kind::Divisor: return arguments.push_back(encode_divisor(parameter.size.evaluate(sizes_)));
+    }
+  }
+
+  void copy(int slot, bool from_caller) {
+    const int64_t bytes = slots()[slot].byte_count(sizes_);
+    Patchable call{};
+    if (from_caller) add_buffer(call, slot);
+    call.arguments.push_back(device_address(staging(slot)));
+    if (!from_caller) add_buffer(call, slot);
+    call.arguments.push_back(bytes);
+    submit(*setting_.copy, {{ceil_divide(bytes, int64_t{64} * kSequenceThreads), 1, 1}, kSequenceThreads},
+           std::move(call));
+  }
+
+  void submit(const Function& function, const Geometry& geometry, Patchable call) {
+    if (element_count(geometry.grid) == 0) return;
+    if (call.arguments.empty()) call.arguments.push_back(0);
+    const auto [x, y, z] = geometry.grid;
+    call.launch = {function.handle,
+                   static_cast<unsigned>(x),
+                   static_cast<unsigned>(y),
+                   static_cast<unsigned>(z),
+                   static_cast<unsigned>(geometry.threads),
+                   1,
+                   1,
+                   static_cast<unsigned>(geometry.shared_bytes)};
+    std::vector<CUlaunchAttribute> attributes;
+    if (dependent_) {
+      attributes.emplace_back(CUlaunchAttribute{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION})
+          .value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (geometry.cluster > 1) {
+      attributes.emplace_back(CUlaunchAttribute{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION}).value.clusterDim = {
+          static_cast<unsigned>(geometry.cluster), 1, 1};
+    }
+    const CUDA_KERNEL_NODE_PARAMS& launch = call.launch;
+    const CUlaunchConfig config{launch.gridDimX,
+                                launch.gridDimY,
+                                launch.gridDimZ,
+                                launch.blockDimX,
+                                1,
+                                1,
+                                launch.sharedMemBytes,
+                                stream(),
+                                attributes.data(),
+                                static_cast<unsigned>(attributes.size())};
+    KILN_CUDA(cuLaunchKernelEx, &config, function.handle, parameter_pointers(call.arguments, call.extra).data(),
+              nullptr);
+    if (call.fields_and_slots.empty()) return;
+
+    CUstreamCaptureStatus status{};
+    const CUgraphNode* last = nullptr;
+    const CUgraphEdgeData* edges = nullptr;
+    size_t count = 0;
+    KILN_CUDA(cuStreamGetCaptureInfo, stream(), &status, nullptr, nullptr, &last, &edges, &count);
+    call.node = *last;
+    recording_.patchable_.push_back(std::move(call));
+  }
+
+  Recording& recording_;
+  const Setting& setting_;
+  Scratch& scratch_;
+  const Bindings& sizes_;
+  std::span<void* const> addresses_;
+  MemoryPlan plan_;
+  bool dependent_;
+  std::byte* arena_;
+  const Method* method_ = nullptr;
+  std::map<int, void*> staged_;
+  std::set<int> staged_outputs_;
+};
+
+Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& sizes, std::span<const Work> work,
+                     std::span<void* const> addresses) {
+  Recorder recorder(*this, setting, scratch, sizes, work, addresses);
+  const auto end_capture = [&] {
+    CUgraph graph = nullptr;
+    const CUresult result = KILN_CUDA_UNCHECKED(cuStreamEndCapture, recorder.stream(), &graph);
+    if (result == CUDA_SUCCESS) graph_ = own(graph, [](CUgraph owned) { KILN_CUDA_UNCHECKED(cuGraphDestroy, owned); });
+    return result;
+  };
+  // Relaxed, so that this thread and others may allocate meanwhile.
+  KILN_CUDA(cuStreamBeginCapture, recorder.stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
+  try {
+    for (const Work& item : work) recorder.record(item);
+  } catch (...) {
+    end_capture();
+    throw;
+  }
+  check(end_capture(), "cuStreamEndCapture");
+  CUgraphExec executable = nullptr;
+  KILN_CUDA(cuGraphInstantiate, &executable, graph_.get(), 0);
+  executable_ = own(executable, [](CUgraphExec owned) { KILN_CUDA_UNCHECKED(cuGraphExecDestroy, owned); });
+}
+
+void Recording::point_at(std::span<void* const> addresses) {
+  for (Patchable& call : patchable_) {
+    bool moved = false;
+    for (const auto& [field, slot] : call.fields_and_slots) {
+      const uint64_t address = device_address(addresses[slot]);
+      moved = std::exchange(call.arguments[field], address) != address || moved;
+    }
+    if (!moved) continue;
+    std::vector<void*> pointers = parameter_pointers(call.arguments, call.extra);
+    call.launch.kernelParams = pointers.data();
+    KILN_CUDA(cuGraphExecKernelNodeSetParams, executable_.get(), call.node, &call.launch);
+  }
+}
+
+double Recording::time(CUstream stream, int launches) const {
+  std::vector<std::shared_ptr<CUevent_st>> marks(launches + 1);
+  std::ranges::generate(marks, make_event);
+  // The first launch warms up, and lets the host get ahead of the device.
+  for (const auto& mark : marks) {
+    launch(stream);
+    KILN_CUDA(cuEventRecord, mark.get(), stream);
+  }
+  KILN_CUDA(cuStreamSynchronize, stream);
+  std::vector<float> times(launches);
+  for (int index = 0; index < launches; ++index)
+    KILN_CUDA(cuEventElapsedTime, &times[index], marks[index].get(), marks[index + 1].get());
+  std::ranges::sort(times);
+  return times[launches / 2];
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cuda/problems.h"
+#include "cuda/recording.h"
+
+namespace kiln::cuda {
+
+using SharedCandidate = std::shared_ptr<const Candidate>;
+
+// The environment variable TENSORKILN_METHOD keeps only the candidates whose names start with it, where there are any.
+
+/// The candidate that is expected to be fastest.
+SharedCandidate expected_candidate(const Problem& problem);
+/// The first candidate that accepts the problem's sizes; where all the libraries refuse, a plain loop.
+SharedCandidate usable_candidate(const Problem& problem);
+
+/// A loaded method for each step: the fastest at the optimum, as timed now or as the cache remembers. A step that is
+/// idle at the optimum gets none.
+std::vector<std::optional<Method>> tune(const Setting& setting, const Problems& problems, Loader& loader,
+                                        const CompileSettings& settings);
+
+}  // namespace kiln::cuda

@@ -1,0 +1,69 @@
+// compile_kernels MODEL PRECISION CAPABILITY [SYMBOL=VALUE...]
+// Lowers an ONNX model for a GPU that need not exist, compiles every candidate's kernels and prints each step's
+// candidates.
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "cuda/jit.h"
+#include "cuda/problems.h"
+#include "import/onnx/importer.h"
+#include "passes/pipeline.h"
+
+namespace kiln::cuda {
+namespace {
+
+Bindings sizes_for(const Graph& graph, std::span<const std::string> settings) {
+  constexpr int64_t kUsualSize = 32;
+  Bindings sizes;
+  for (const std::string& setting : settings) {
+    const int64_t value = std::stoll(setting.substr(setting.find('=') + 1));
+    sizes[setting.substr(0, setting.find('='))] = {value, value};
+  }
+  for (const Node* node : graph.nodes()) {
+    std::set<std::string> names;
+    node->output().count().collect_symbols(names);
+    for (const std::string& name : names)
+      sizes.try_emplace(name, Range{node->op() == Op::Input ? kUsualSize : 0, kUsualSize});
+  }
+  return sizes;
+}
+
+void compile_kernels(std::span<const std::string> arguments) {
+  if (arguments.size() < 3) fail("usage: compile_kernels MODEL PRECISION CAPABILITY [SYMBOL=VALUE...]");
+  const Precision precision = parse_precision(arguments[1]);
+  const Architecture architecture{std::stoi(arguments[2])};
+  const std::unique_ptr<Graph> graph = import_onnx(arguments[0]);
+  canonicalize(*graph);
+  Target target = target_for(architecture, precision);
+  target.optimum = sizes_for(*graph, arguments.subspan(3));
+  lower(*graph, target);
+
+  const Schedule schedule(*graph);
+  const Problems problems{schedule, architecture, precision};
+  std::set<std::string> distinct;
+  for (const std::vector<int>& family : problems.families()) {
+    const Problem problem = problems.at(family.front(), target.optimum);
+    std::vector<std::string> names;
+    for (const Candidate& candidate : list_candidates(problem)) {
+      names.push_back(candidate.name);
+      for (const Kernel& kernel : candidate.kernels) distinct.insert(kernel.source);
+    }
+    std::puts(format("{} x {} -> {}: {}", family.size(), problem.region.summary(),
+                     problem.region.node().output().type(), join(names))
+                  .c_str());
+  }
+  const std::vector sources(distinct.begin(), distinct.end());
+  run_jobs(std::ssize(sources), [&](int64_t index) { compile_to_cubin(sources[index], architecture); });
+  std::puts(format("compiled {} kernels", sources.size()).c_str());
+}
+
+}  // namespace
+}  // namespace kiln::cuda
+
+int main(int count, char** arguments) try {
+  kiln::cuda::compile_kernels(std::vector<std::string>(arguments + 1, arguments + count));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
