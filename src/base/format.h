@@ -8,10 +8,10 @@
 namespace kiln {
 namespace detail {
 
-/// Anything with a `to_string` of its own is formatted through it.
+/// Anything with a `to_string` of its own is formatted through it. Numbers are not, though they convert to such types.
 template <typename T>
 decltype(auto) printable(const T& value) {
-  if constexpr (requires { to_string(value); }) {
+  if constexpr (!std::is_arithmetic_v<T> && requires { to_string(value); }) {
     return to_string(value);
   } else {
     return (value);
