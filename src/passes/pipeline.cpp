@@ -1,12 +1,33 @@
 #include "passes/pipeline.h"
 
+#include "passes/canonical.h"
 #include "passes/fusion.h"
 #include "passes/lowering.h"
-#include "passes/rewrite.h"
 
 namespace kiln {
+namespace {
 
-void canonicalize(Graph& graph) { rewrite(graph, "fold", {}); }
+Rewrites operator+(Rewrites first, const Rewrites& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace
+
+void canonicalize(Graph& graph) {
+  const Rewrites basic = arithmetic_rewrites() + movement_rewrites() + broadcast_rewrites() + index_rewrites();
+  const Rewrites all = basic + reshape_rewrites() + attention_operand_rewrites();
+  rewrite(graph, "simplify", basic);
+  rewrite(graph, "recognize", basic + composite_rewrites() + attention_rewrites());
+  rewrite(graph, "unmerge", all + composite_rewrites() + attention_rewrites());
+  propagate_layouts(graph);
+  rewrite(graph, "simplify", all);
+  fold_affine_steps(graph);
+  skip_unread_rows(graph);
+  merge_projections(graph);
+  rewrite(graph, "simplify", all);
+  dump_after("canonicalize", graph);
+}
 
 void lower(Graph& graph, const Target& target) {
   specialize(graph, target);

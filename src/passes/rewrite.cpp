@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/text.h"
 #include "ops/builder.h"
 #include "ops/builder_folding.h"
 
@@ -106,7 +107,7 @@ void substitute(Value old, Value replacement) {
 void dump_after(std::string_view pass, const Graph& graph) {
   const char* wanted = std::getenv("TENSORKILN_DUMP");
   if (wanted == nullptr || (wanted != pass && wanted != std::string_view("all"))) return;
-  std::fputs(format("# after {}\n{}\n", pass, graph.nodes().size()).c_str(), stderr);
+  std::fputs(format("# after {}\n{}\n", pass, to_text(graph, kTerse)).c_str(), stderr);
 }
 
 }  // namespace kiln
