@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "base/error.h"
 #include "eval/interpreter.h"
+#include "graph_comparison.h"
 #include "passes/pipeline.h"
 #include "runtime/schedule.h"
 
@@ -115,28 +115,6 @@ class RegionChecker {
 };
 
 /// Floats lie in [-1, 1), and other types are 0 or 1.
-std::vector<Tensor> seeded_inputs(const Graph& graph, const Bindings& sizes) {
-  std::mt19937 random(1);
-  std::vector<Tensor> inputs;
-  for (const Value input : graph.inputs()) {
-    std::vector<double> values(input.count().evaluate(sizes));
-    for (double& value : values) value = is_float(input.dtype()) ? random() / 0x1p31 - 1 : random() % 2;
-    inputs.push_back(Tensor::from_reals(input.dtype(), evaluate(input.shape(), sizes), values));
-  }
-  return inputs;
-}
-
-double relative_error(const Tensor& actual, const Tensor& expected) {
-  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) fail("an output changed its type");
-  double error = 0;
-  double norm = 1e-2 * static_cast<double>(expected.count()) + 1e-30;
-  for (int64_t index = 0; index < expected.count(); ++index) {
-    error += std::pow(actual.real(index) - expected.real(index), 2);
-    norm += std::pow(expected.real(index), 2);
-  }
-  return std::isnan(error) ? INFINITY : std::sqrt(error / norm);
-}
-
 bool claims_attention_and_gelu(const Node& node) { return node.op() == Op::Attention || node.op() == Op::Gelu; }
 
 }  // namespace
@@ -162,19 +140,10 @@ void check_lowered(const Graph& lowered, const Target& target, const Bindings& s
 double lowering_error(const Graph& graph, const Target& target, const Bindings& sizes) {
   const std::unique_ptr<Graph> lowered = graph.clone();
   lower(*lowered, target);
-  const std::vector<Tensor> inputs = seeded_inputs(graph, sizes);
   Bindings counted = sizes;
-  const std::vector<Tensor> expected = evaluate(graph, inputs, counted);
+  const double error = change_in_results(graph, *lowered, counted);
   check_lowered(*lowered, target, counted);
-  for (const Requirement& requirement : lowered->requirements()) requirement.check(counted);
-
-  Bindings uncounted = sizes;
-  const std::vector<Tensor> actual = evaluate(*lowered, inputs, uncounted);
-  double worst = 0;
-  for (size_t index = 0; index < expected.size(); ++index) {
-    worst = std::max(worst, relative_error(actual[index], expected[index]));
-  }
-  return worst;
+  return error;
 }
 
 std::string lowered_steps(const Graph& graph, const Target& target) {

@@ -1,157 +1,23 @@
 // Lowering keeps its contract and the results of seeded random graphs.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <numeric>
-#include <random>
-
 #include "base/error.h"
 #include "ir/text.h"
 #include "lowering_checks.h"
-#include "ops/composites.h"
+#include "random_graph.h"
 
 namespace kiln {
 namespace {
 
-/// Grows a graph of smooth functions whose values stay near 1, so that one tolerance serves for all.
-class RandomGraph {
- public:
-  explicit RandomGraph(unsigned seed) : random_(seed) {
-    const Size batch = Size::symbol("batch");
-    const Size length = Size::symbol("length", {2, 100});
-    values_.push_back(graph_.add_input("x", {DType::F32, {batch, length, 4}}));
-    values_.push_back(cast(graph_.add_input("y", {DType::F16, {batch, length, 4}}), DType::F32));
-    ids_ = graph_.add_input("ids", {DType::I64, {length}});
-    for (int64_t steps = 4 + below(20); steps > 0; --steps) {
-      const Value next = grow(pick());
-      if (next.rank() >= 2 && next.rank() <= 4 && next.count().evaluate(kLargest) <= 400) values_.push_back(next);
-    }
-    graph_.add_output("last", values_.back());
-    for (int64_t more = below(4); more > 0; --more) graph_.add_output(format("out{}", more), pick());
-    graph_.erase_dead();
-  }
-
-  const Graph& graph() const { return graph_; }
-
-  static inline const Bindings kLargest{{"batch", {2, 2}}, {"length", {5, 5}}};
-  static inline const Bindings kSmallest{{"batch", {1, 1}}, {"length", {2, 2}}};
-
- private:
-  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
-
-  /// Mostly a recent value.
-  Value pick() { return values_.end()[-1 - below(below(std::ssize(values_)) + 1)]; }
-
-  Value random_weight(Integers shape) {
-    std::vector<double> elements(element_count(shape));
-    for (double& element : elements) element = random_() / 0x1p32 - 0.5;
-    return weight(graph_, format("w{}", graph_.next_id()), Tensor::from_reals(DType::F32, std::move(shape), elements));
-  }
-
-  /// A value that broadcasts against `x`, or that `x` does against.
-  Value partner(Value x) {
-    for (int attempt = 0; attempt < 8; ++attempt) {
-      const Value other = pick();
-      if (other.count() == x.count()) return reshape(other, x.shape());
-      const auto fits = [](const Size& a, const Size& b) { return a == b || a == 1 || b == 1; };
-      if (std::equal(x.shape().begin(), x.shape().end(), other.shape().begin(), other.shape().end(), fits))
-        return other;
-    }
-    return x.size(-1).is_constant() ? random_weight({x.size(-1).constant()}) : x;
-  }
-
-  Value grow(Value x) {
-    const int64_t axis = below(x.rank());
-    switch (below(16)) {
-      case 0: return below(2) == 0 ? tanh(x) : gelu(x, false);
-      case 1:
-      case 2: return (x + partner(x)) * 0.7;
-      case 3: return x * tanh(partner(x));
-      case 4: return maximum(x, partner(x));
-      case 5: return below(2) == 0 ? mean(x, {axis}) : reduce(Op::Maximum, x, {axis});
-      case 6: return below(2) == 0 ? softmax(x, axis) : normalize(x, {axis}, 0.5, below(2) == 0);
-      case 7: return x + tanh(cast(iota(graph_, x.size(-1)), DType::F32));
-      case 8:
-      case 9:
-      case 10: return anchor(x, axis);
-      default: return move(x, axis);
-    }
-  }
-
-  Value move(Value x, int64_t axis) {
-    Shape shape = x.shape();
-    switch (below(9)) {
-      case 0:
-      case 1: {
-        Integers permutation(x.rank());
-        std::iota(permutation.begin(), permutation.end(), 0);
-        std::swap(permutation[axis], permutation[below(x.rank())]);
-        return transpose(x, permutation);
-      }
-      case 2:
-        if (axis == 0) return x;
-        shape[axis - 1] = shape[axis - 1] * shape[axis];
-        shape.erase(shape.begin() + axis);
-        return reshape(x, shape);
-      case 3: {
-        const int64_t factor = shape[axis].known_factor() % 2 == 0 ? 2 : 1;
-        shape[axis] = floor_divide(shape[axis], factor);
-        shape.insert(shape.begin() + axis, factor);
-        return reshape(x, shape);
-      }
-      case 4:
-        if (below(3) == 0) return slice_axis(x, axis, x.size(axis) - 1, x.size(axis), -1);
-        return slice_axis(x, axis, 0, ceil_divide(x.size(axis), 2), 1 + below(2));
-      case 5: std::replace(shape.begin(), shape.end(), Size(1), Size(2)); return expand(x, shape);
-      case 6: return concat({x, below(2) == 0 ? x : tanh(x)}, axis);
-      case 7:
-        shape.assign(x.rank(), 0);
-        shape[axis] = 1;
-        return pad(x, shape, shape, 0.25);
-      default: return gather(x, -ids_, axis);
-    }
-  }
-
-  Value anchor(Value x, int64_t axis) {
-    const int spatial = x.rank() - 2;
-    const int64_t taps = 1 + below(3);
-    const Shape margins(spatial, taps / 2);
-    const Window window{Integers(spatial, 1 + below(2)), Integers(spatial, 1), margins, margins};
-    const int64_t kind = below(8);
-    if (kind == 0) return tanh(cumsum(x, axis));
-    if (kind == 1) {
-      Integers swapped(x.rank());
-      std::iota(swapped.begin(), swapped.end(), 0);
-      std::swap(swapped[x.rank() - 1], swapped[x.rank() - 2]);
-      return tanh(matmul(x, transpose(below(2) == 0 ? x : tanh(x), swapped)) * 0.25);
-    }
-    if (kind == 2 && x.rank() == 4) return attention(x, x, tanh(x), below(2) == 0 ? mean(x, {1, 2, 3}) : Value(), {});
-    if (kind == 3 && spatial > 0) return pool(Op::Maximum, x, Integers(spatial, taps), window);
-    if (!x.size(-1).is_constant()) return x;
-    if (kind > 5 || spatial == 0) return matmul(x, random_weight({x.size(-1).constant(), 2 + below(3)}));
-    Integers filter(x.rank(), taps);
-    filter.front() = 2 + below(3);
-    filter.back() = x.size(-1).constant();
-    if (kind == 5) return conv(x, random_weight(filter) / static_cast<double>(taps), window);
-    const Shape none(spatial, 0);
-    return conv_transpose(x, random_weight(filter), {window.strides, window.dilations, none, none});
-  }
-
-  std::mt19937 random_;
-  Graph graph_;
-  Value ids_;
-  Values values_;
-};
-
 void check_random_graphs(const Target& target, double tolerance) {
   for (unsigned seed = 0; seed < 400; ++seed) {
-    const RandomGraph random(seed);
-    const Bindings& sizes = seed % 4 == 0 ? RandomGraph::kSmallest : RandomGraph::kLargest;
+    const std::unique_ptr<Graph> graph = random_graph(seed);
+    const Bindings& sizes = seed % 4 == 0 ? kSmallestSizes : kLargestSizes;
     try {
-      const double error = lowering_error(random.graph(), target, sizes);
+      const double error = lowering_error(*graph, target, sizes);
       if (error > tolerance) fail("the error is {}", error);
     } catch (const std::exception& failure) {
-      FAIL() << "seed " << seed << ": " << failure.what() << "\n" << to_text(random.graph(), kTerse);
+      FAIL() << "seed " << seed << ": " << failure.what() << "\n" << to_text(*graph, kTerse);
     }
   }
 }
