@@ -8,6 +8,7 @@ namespace kiln {
 
 /// Constants and sizes with more elements than this are computed at lowering, not as the graph is built.
 inline constexpr int64_t kMostFoldedElements = 64;
+bool is_small(Value x);
 
 /// A simpler value for the node's one result: its operand if it does nothing, a small constant, or sizes.
 std::optional<Value> fold(const Node& node);

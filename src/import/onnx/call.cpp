@@ -1,0 +1,140 @@
+#include "import/onnx/call.h"
+
+#include "eval/interpreter.h"
+
+namespace kiln::onnx {
+namespace {
+
+[[noreturn]] void fail_as_data_dependent(std::string_view role) {
+  fail("the {} must follow from constants and input shapes. Taking it from the values of an input is not supported yet",
+       role);
+}
+
+bool is_absent(const Binding& binding) { return std::holds_alternative<Value>(binding) && !std::get<Value>(binding); }
+
+}  // namespace
+
+bool Call::has_input(size_t index) {
+  inputs_read_ = std::max(inputs_read_, index + 1);
+  return index < parts_.inputs.size() && !is_absent(parts_.inputs[index]);
+}
+
+const Binding& Call::binding(size_t index) {
+  if (!has_input(index)) fail("input {} is missing", index);
+  return parts_.inputs[index];
+}
+
+Value Call::input(size_t index) {
+  if (const Value* tensor = std::get_if<Value>(&binding(index))) return *tensor;
+  fail("input {} must be a tensor, not a sequence", index);
+}
+
+Values Call::inputs() {
+  Values values{input(0)};
+  while (values.size() < parts_.inputs.size()) values.push_back(input(values.size()));
+  return values;
+}
+
+Value Call::scalar_input(size_t index) { return reshape(input(index), {}); }
+
+Values Call::sequence(size_t index) {
+  if (const Sequence* list = std::get_if<Sequence>(&binding(index))) return list->items;
+  fail("input {} must be a sequence, not a tensor", index);
+}
+
+Shape Call::sizes_input(size_t index, std::string_view role) {
+  const Value list = input(index);
+  if (is_float(list.dtype())) fail("the {} must hold integers, not {}", role, list.dtype());
+  if (std::optional<Shape> known = known_sizes(list)) return *std::move(known);
+  if (!list.is_constant()) fail_as_data_dependent(role);
+  const Tensor elements = evaluate_constant(cast(list, DType::I64));
+  return to_shape({elements.data<int64_t>(), static_cast<size_t>(elements.count())});
+}
+
+Integers Call::integers_input(size_t index, std::string_view role) {
+  const Shape list = sizes_input(index, role);
+  if (!is_static(list)) fail("the {} must be constant, not {}", role, bracketed(list));
+  return evaluate(list);
+}
+
+int64_t Call::integer_input(size_t index, std::string_view role) {
+  const Integers list = integers_input(index, role);
+  if (list.size() != 1) fail("the {} must be one number, not {}", role, bracketed(list));
+  return list.front();
+}
+
+Fractions Call::fractions_input(size_t index, std::string_view role) {
+  if (std::optional<Fractions> known = known_fractions(input(index))) return *std::move(known);
+  if (input(index).is_constant()) fail("the {} are out of range", role);
+  fail_as_data_dependent(role);
+}
+
+Shape Call::moved_list(std::string_view name, int64_t moved, size_t index) {
+  if (opset() < moved) return to_shape(integers(name, Integers()));
+  return has_input(index) ? sizes_input(index, name) : Shape();
+}
+
+const AttributeProto* Call::find(std::string_view name) {
+  for (const AttributeProto& attribute : parts_.attributes) {
+    if (attribute.name != name) continue;
+    attributes_read_.insert(attribute.name);
+    return &attribute;
+  }
+  return nullptr;
+}
+
+template <typename T>
+T Call::attribute(std::string_view name, std::string_view kind, std::optional<T> fallback) {
+  const AttributeProto* found = find(name);
+  if (found == nullptr && !fallback) fail("the attribute \"{}\" is missing", name);
+  if (found == nullptr) return *std::move(fallback);
+  if (!std::holds_alternative<T>(found->contents)) fail("the attribute \"{}\" must be {}", name, kind);
+  return std::get<T>(found->contents);
+}
+
+bool Call::has(std::string_view name) { return find(name) != nullptr; }
+
+int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
+  return attribute(name, "an integer", fallback);
+}
+
+double Call::real(std::string_view name, std::optional<double> fallback) {
+  return attribute(name, "a float", fallback);
+}
+
+std::string_view Call::text(std::string_view name, std::optional<std::string_view> fallback) {
+  return attribute(name, "a string", fallback);
+}
+
+Integers Call::integers(std::string_view name, std::optional<Integers> fallback) {
+  return attribute(name, "a list of integers", std::move(fallback));
+}
+
+std::vector<double> Call::reals(std::string_view name) {
+  return attribute<std::vector<double>>(name, "a list of floats", {});
+}
+
+Tensor Call::tensor(std::string_view name) {
+  return tensors_.read(*attribute<std::shared_ptr<const TensorProto>>(name, "a tensor", {}));
+}
+
+const GraphProto& Call::subgraph(std::string_view name) {
+  return *attribute<std::shared_ptr<const GraphProto>>(name, "a graph", {});
+}
+
+void Call::ignore(std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) find(name);
+}
+
+void Call::check_all_read() const {
+  for (const AttributeProto& attribute : parts_.attributes) {
+    if (!attributes_read_.contains(attribute.name)) {
+      fail("the attribute \"{}\" is unknown in opset {}", attribute.name, opset());
+    }
+  }
+  for (size_t index = inputs_read_; index < parts_.inputs.size(); ++index) {
+    if (!is_absent(parts_.inputs[index])) fail("it has {} inputs, which is too many", parts_.inputs.size());
+  }
+}
+
+}  // namespace kiln::onnx

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <initializer_list>
+#include <variant>
+
+#include "base/error.h"
+#include "import/onnx/proto.h"
+#include "import/onnx/tensors.h"
+#include "ops/builder.h"
+#include "ops/fractions.h"
+
+namespace kiln::onnx {
+
+/// A list of tensors whose length is known when the engine is built.
+struct Sequence {
+  Values items;
+};
+
+/// The result of a node that could not be imported.
+struct Blocked {};
+
+/// What a name stands for. A null Value is an optional input that was left out.
+using Binding = std::variant<Value, Sequence, Blocked>;
+
+/// One node, as its converter sees it. It remembers what was read, so that nothing is ignored by accident.
+class Call {
+ public:
+  struct Parts {
+    std::vector<Binding> inputs;
+    std::vector<AttributeProto> attributes;
+    Names outputs;
+    int64_t opset;
+  };
+
+  Call(Graph& graph, TensorStore& tensors, Parts parts) : graph_(graph), tensors_(tensors), parts_(std::move(parts)) {}
+
+  Graph& graph() const { return graph_; }
+  TensorStore& tensors() const { return tensors_; }
+  int64_t opset() const { return parts_.opset; }
+  const Names& outputs() const { return parts_.outputs; }
+
+  bool has_input(size_t index);
+  Value input(size_t index);
+  Values inputs();
+  /// An input of one element, with rank 0.
+  Value scalar_input(size_t index);
+  const Binding& binding(size_t index);
+  Values sequence(size_t index);
+
+  // Inputs that must be known when the engine is built. `role` names them in the error.
+  Shape sizes_input(size_t index, std::string_view role);
+  Integers integers_input(size_t index, std::string_view role);
+  int64_t integer_input(size_t index, std::string_view role);
+  Fractions fractions_input(size_t index, std::string_view role);
+  /// A list that was an attribute before opset `moved`, and is an input since. Empty if it is absent.
+  Shape moved_list(std::string_view name, int64_t moved, size_t index);
+
+  // Attributes. One with no fallback is required.
+  bool has(std::string_view name);
+  int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
+  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback) != 0; }
+  double real(std::string_view name, std::optional<double> fallback = {});
+  std::string_view text(std::string_view name, std::optional<std::string_view> fallback = {});
+  Integers integers(std::string_view name, std::optional<Integers> fallback = {});
+  std::vector<double> reals(std::string_view name);
+  Tensor tensor(std::string_view name);
+  const GraphProto& subgraph(std::string_view name);
+  /// Accepts attributes that make no difference to us.
+  void ignore(std::initializer_list<std::string_view> names);
+
+  /// The meaning of a text attribute. The first choice is the default.
+  template <typename T>
+  T choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> choices) {
+    const std::string_view given = text(name, choices.begin()->first);
+    Names known;
+    for (const auto& [spelling, meaning] : choices) {
+      if (spelling == given) return meaning;
+      known.push_back(spelling);
+    }
+    fail("the {} \"{}\" is not supported. These are: {}", name, given, join(known));
+  }
+
+  /// Fails if there is an attribute or an input that the converter did not ask for.
+  void check_all_read() const;
+
+ private:
+  const AttributeProto* find(std::string_view name);
+  template <typename T>
+  T attribute(std::string_view name, std::string_view kind, std::optional<T> fallback);
+
+  Graph& graph_;
+  TensorStore& tensors_;
+  Parts parts_;
+  std::set<std::string_view> attributes_read_;
+  size_t inputs_read_ = 0;
+};
+
+}  // namespace kiln::onnx

@@ -1,0 +1,289 @@
+// Walks a model's nodes, inlining functions and decided branches. A node that fails is recorded as a blocker, and its
+// results are marked so that the walk can go on without blaming the nodes that read them.
+#include "import/onnx/importer.h"
+
+#include <algorithm>
+
+#include "import/onnx/operators.h"
+#include "import/onnx/order.h"
+#include "import/onnx/symbols.h"
+#include "ops/arithmetic.h"
+#include "ops/builder_folding.h"
+
+namespace kiln::onnx {
+namespace {
+
+using Bound = std::vector<Binding>;
+
+/// The names of one graph or function body.
+struct Scope {
+  const Scope* outer = nullptr;  ///< The graph around a subgraph.
+  std::optional<int64_t> opset;
+  std::vector<AttributeProto> arguments;  ///< The attributes of the enclosing function's call, then its defaults.
+  std::string prefix;                     ///< The calls that led here, for the names of nodes.
+  int depth = 0;
+  std::unordered_map<std::string_view, Binding> names;
+
+  Scope nested() const { return {this, opset, arguments, prefix, depth + 1}; }
+
+  Binding find(std::string_view name) const {
+    if (name.empty()) return Value();
+    if (const auto found = names.find(name); found != names.end()) return found->second;
+    if (outer == nullptr) fail("\"{}\" is not an input, an initializer or the result of an earlier node", name);
+    return outer->find(name);
+  }
+
+  /// Replaces references by what the caller gave, and drops those for which it gave nothing.
+  std::vector<AttributeProto> resolve(std::span<const AttributeProto> attributes) const {
+    std::vector<AttributeProto> resolved;
+    for (const AttributeProto& attribute : attributes) {
+      const auto is_referred_to = [&](const AttributeProto& argument) { return argument.name == attribute.reference; };
+      if (attribute.reference.empty()) {
+        resolved.push_back(attribute);
+      } else if (const auto given = std::ranges::find_if(arguments, is_referred_to); given != arguments.end()) {
+        resolved.push_back({attribute.name, {}, given->contents});
+      }
+    }
+    return resolved;
+  }
+
+  Origin origin_of(const NodeProto& node) const {
+    const std::string_view name = node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
+    return {prefix + std::string(name),
+            node.domain.empty() ? std::string(node.op) : format("{}.{}", node.domain, node.op)};
+  }
+};
+
+const Operator& find_operator(const NodeProto& node) {
+  if (!node.domain.empty()) fail("only standard operators and the model's own functions are supported");
+  for (const Operators family : {elementwise_operators(), shape_operators(), reduction_operators(), image_operators(),
+                                 indexing_operators(), attention_operators(), sequence_operators()}) {
+    if (const auto found = std::ranges::find(family, node.op, &Operator::name); found != family.end()) return *found;
+  }
+  fail("the operator is not supported");
+}
+
+bool is_if(const NodeProto& node) { return node.domain.empty() && node.op == "If"; }
+
+bool is_blocked(const Binding& binding) { return std::holds_alternative<Blocked>(binding); }
+
+Bound to_bound(const Binding& result) { return {result}; }
+Bound to_bound(const Values& results) { return {results.begin(), results.end()}; }
+
+void check_opset(std::optional<int64_t> opset) {
+  if (opset && (*opset < kOldestOpset || *opset > kNewestOpset)) {
+    fail("it uses opset {}, but {} to {} are supported. Export it again, or convert it with onnx.version_converter",
+         *opset, kOldestOpset, kNewestOpset);
+  }
+}
+
+class Importer {
+ public:
+  Importer(const std::string& path, const MappedFile& file)
+      : model_(parse_model(file.contents())), tensors_(path, file) {}
+
+  std::unique_ptr<Graph> run() {
+    check_opset(model_.opset);
+    const GraphProto& main = model_.graph;
+    if (main.outputs.empty()) fail("it has no outputs");
+    Scope scope{.opset = model_.opset};
+    for (const ValueInfoProto& input : main.inputs) add_input(input, scope);
+    import_graph(main, scope);
+    for (const ValueInfoProto& output : main.outputs) add_output(output, scope);
+    if (!blockers_.empty()) fail("{}", report());
+    graph_->set_origin({});
+    graph_->erase_dead();
+    return std::move(graph_);
+  }
+
+ private:
+  struct Blocker {
+    std::string reason;
+    std::vector<std::string> places;
+  };
+
+  /// Runs `action`. If it fails, records why and where.
+  template <typename Action>
+  bool attempt(const std::string& place, const Action& action) {
+    try {
+      action();
+      return true;
+    } catch (const std::exception& error) {
+      auto same = std::ranges::find(blockers_, std::string_view(error.what()), &Blocker::reason);
+      if (same == blockers_.end()) same = blockers_.insert(same, {error.what()});
+      if (std::ranges::count(same->places, place) == 0) same->places.push_back(place);
+      return false;
+    }
+  }
+
+  std::string report() const {
+    std::vector<std::string> lines;
+    for (const auto& [reason, places] : blockers_) lines.push_back(format("{}: {}", join(places), reason));
+    return lines.size() == 1 ? lines.front()
+                             : format("there are {} problems:\n  {}", lines.size(), join(lines, "\n  "));
+  }
+
+  void add_input(const ValueInfoProto& input, Scope& scope) {
+    // Older exporters list the initializers among the inputs.
+    if (std::ranges::count(model_.graph.initializers, input.name, &TensorProto::name) > 0) return;
+    attempt(format("input \"{}\"", input.name), [&] {
+      if (!scope.names.emplace(input.name, Blocked()).second) fail("it is declared twice");
+      if (input.element_type == 0) fail("only tensors can be inputs");
+      graph_->set_origin({std::string(input.name), "input"});
+      const Type type{dtype_of(input.element_type), symbols_.shape_of(input)};
+      scope.names[input.name] = widen(graph_->add_input(std::string(input.name), type));
+    });
+  }
+
+  void add_output(const ValueInfoProto& output, const Scope& scope) {
+    attempt(format("output \"{}\"", output.name), [&] {
+      const Binding result = scope.find(output.name);
+      if (is_blocked(result) || std::ranges::count(graph_->outputs(), output.name, &Graph::Output::name) > 0) return;
+      const Value* value = std::get_if<Value>(&result);
+      if (value == nullptr || !*value) fail("only tensors can be outputs");
+      const DType declared = output.element_type == 0 ? value->dtype() : dtype_of(output.element_type);
+      if (value->dtype() != (is_narrow_float(declared) ? DType::F32 : declared)) {
+        fail("it is declared as {}, but is computed as {}", declared, value->dtype());
+      }
+      graph_->set_origin({std::string(output.name), "output"});
+      graph_->add_output(std::string(output.name), cast(*value, declared));
+    });
+  }
+
+  void add_initializer(const TensorProto& proto, Scope& scope) {
+    scope.names[proto.name] = Blocked();
+    // One missing file would otherwise name every weight.
+    attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
+      graph_->set_origin({std::string(proto.name), "initializer"});
+      const Tensor elements = tensors_.read(proto);
+      const bool folds = elements.count() <= (is_float(elements.dtype()) ? 1 : kMostFoldedElements);
+      scope.names[proto.name] =
+          widen(folds ? constant(*graph_, elements) : tensors_.add_weight(*graph_, proto.name, elements));
+    });
+  }
+
+  void import_graph(const GraphProto& proto, Scope& scope) {
+    if (proto.has_sparse_initializers) fail("sparse initializers are not supported");
+    const Needed needed = find_needed(proto.nodes, names_of(proto.outputs));
+    for (const TensorProto& initializer : proto.initializers) {
+      if (needed.names.contains(initializer.name)) add_initializer(initializer, scope);
+    }
+    import_nodes(needed, scope);
+  }
+
+  void import_nodes(const Needed& needed, Scope& scope) {
+    for (const NodeProto* node : needed.nodes) {
+      Bound results;
+      attempt(to_string(scope.origin_of(*node)), [&] {
+        results = import_node(*node, scope);
+        for (size_t index = 0; index < node->outputs.size(); ++index) {
+          const std::string_view name = node->outputs[index];
+          if (!needed.names.contains(name)) continue;
+          if (index >= results.size()) fail("output {} is not supported", index);
+          if (scope.names.contains(name)) fail("\"{}\" is defined twice", name);
+        }
+      });
+      if (std::ranges::all_of(results, is_blocked)) check_subgraphs(*node, scope);
+      results.resize(node->outputs.size(), Blocked());
+      for (size_t index = 0; index < results.size(); ++index) scope.names[node->outputs[index]] = results[index];
+    }
+  }
+
+  /// Looks for unsupported operators in subgraphs that cannot be imported.
+  void check_subgraphs(const NodeProto& node, const Scope& scope) {
+    for (const GraphProto* subgraph : subgraphs_of(node)) {
+      for (const NodeProto& inner : subgraph->nodes) {
+        if (!is_if(inner) && find_function(inner) == nullptr) {
+          attempt(to_string(scope.origin_of(inner)), [&] { find_operator(inner); });
+        }
+        check_subgraphs(inner, scope);
+      }
+    }
+  }
+
+  const FunctionProto* find_function(const NodeProto& node) const {
+    for (const FunctionProto& function : model_.functions) {
+      if (function.name == node.op && function.domain == node.domain && function.overload == node.overload) {
+        return &function;
+      }
+    }
+    return nullptr;
+  }
+
+  Bound import_node(const NodeProto& node, const Scope& scope) {
+    Call::Parts parts{{}, scope.resolve(node.attributes), node.outputs, scope.opset.value_or(0)};
+    for (const std::string_view name : node.inputs) parts.inputs.push_back(scope.find(name));
+    if (const FunctionProto* function = find_function(node)) {
+      return inline_function(*function, std::move(parts), scope.origin_of(node), scope.depth + 1);
+    }
+    const Operator* converter = is_if(node) ? nullptr : &find_operator(node);
+    if (!scope.opset) fail("the model does not say which opset it uses");
+    if (std::ranges::any_of(parts.inputs, is_blocked)) return Bound(node.outputs.size(), Blocked());
+    graph_->set_origin(scope.origin_of(node));
+    Call call(*graph_, tensors_, std::move(parts));
+    const auto convert = [&](auto function) { return to_bound(function(call)); };
+    Bound results = converter == nullptr ? inline_branch(call, scope) : std::visit(convert, converter->convert);
+    call.check_all_read();
+    return results;
+  }
+
+  Bound inline_function(const FunctionProto& function, Call::Parts call, const Origin& origin, int depth) {
+    if (std::ranges::count(calls_, &function) > 0) fail("the function calls itself");
+    if (depth > kDeepestNesting) fail("functions nest more than {} deep", kDeepestNesting);
+    if (call.inputs.size() > function.inputs.size()) fail("it has {} inputs, which is too many", call.inputs.size());
+    check_opset(function.opset);
+    Scope scope{nullptr, function.opset ? function.opset : model_.opset, std::move(call.attributes), origin.name + "/",
+                depth};
+    scope.arguments.insert(scope.arguments.end(), function.defaults.begin(), function.defaults.end());
+    call.inputs.resize(function.inputs.size());
+    for (size_t index = 0; index < call.inputs.size(); ++index)
+      scope.names[function.inputs[index]] = call.inputs[index];
+    calls_.push_back(&function);
+    import_nodes(find_needed(function.nodes, function.outputs), scope);
+    calls_.pop_back();
+    return results_of(function.outputs, scope);
+  }
+
+  Bound inline_branch(Call& call, const Scope& outer) {
+    const std::optional<Shape> condition = known_sizes(call.scalar_input(0));
+    if (!condition || !is_static(*condition)) {
+      fail("its condition is not known until the engine runs, which is not supported yet");
+    }
+    call.ignore({"then_branch", "else_branch"});
+    const GraphProto& branch = call.subgraph(condition->front() != 0 ? "then_branch" : "else_branch");
+    Scope scope = outer.nested();
+    import_graph(branch, scope);
+    return results_of(names_of(branch.outputs), scope);
+  }
+
+  static Bound results_of(const Names& names, const Scope& scope) {
+    Bound results;
+    for (const std::string_view name : names) results.push_back(scope.find(name));
+    return results;
+  }
+
+  ModelProto model_;
+  TensorStore tensors_;
+  Symbols symbols_;
+  std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
+  std::vector<const FunctionProto*> calls_;  ///< The functions being inlined.
+  std::vector<Blocker> blockers_;
+};
+
+}  // namespace
+}  // namespace kiln::onnx
+
+namespace kiln {
+
+std::unique_ptr<Graph> import_onnx(const std::string& path) {
+  const MappedFile file(path);
+  try {
+    if (file.contents().empty()) fail("the file is empty");
+    onnx::refuse_lfs_pointer(file, "it");
+    return onnx::Importer(path, file).run();
+  } catch (const Failure& failure) {
+    fail("{}: {}", path, failure.what());
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,193 @@
+// Operators that combine elements along axes: reductions, norms, softmax and products.
+#include "import/onnx/operators.h"
+#include "ops/activations.h"
+#include "ops/arithmetic.h"
+#include "ops/composites.h"
+#include "ops/indexing.h"
+#include "ops/norms.h"
+#include "ops/products.h"
+#include "ops/shapes.h"
+
+namespace kiln::onnx {
+namespace {
+
+template <Op op>
+Value combined(Value x, const Integers& axes) {
+  return reduce(op, x, axes);
+}
+
+Value norm_over(Value x, const Integers& axes, int64_t order) {
+  return vector_norm(x, order, [&](Value terms) { return reduce(Op::Add, terms, axes); });
+}
+
+template <int64_t order>
+Value norm(Value x, const Integers& axes) {
+  return norm_over(x, axes, order);
+}
+
+Value log_sum(Value x, const Integers& axes) { return log(reduce(Op::Add, x, axes)); }
+
+Value sum_of_squares(Value x, const Integers& axes) { return reduce(Op::Add, x * x, axes); }
+
+/// The axes have been an input since opset `moved`.
+template <Value (*reduction)(Value, const Integers&), int64_t moved = 18>
+Value import_reduce(Call& call) {
+  const Value x = call.input(0);
+  Integers axes = evaluate(call.moved_list("axes", moved, 1));
+  if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axes_between(0, x.rank());
+  const Value result = reduction(x, axes);
+  return call.flag("keepdims", true) ? result : squeeze(result, axes);
+}
+
+template <Value (*reduction)(Value, const Integers&)>
+Value import_global_pool(Call& call) {
+  return reduction(call.input(0), axes_between(2, call.input(0).rank()));
+}
+
+Value import_global_lp_pool(Call& call) {
+  return norm_over(call.input(0), axes_between(2, call.input(0).rank()), call.integer("p", 2));
+}
+
+template <Op extreme>
+Value import_arg(Call& call) {
+  const int64_t axis = call.integer("axis", 0);
+  const Value result = position_of_extreme(extreme, call.input(0), axis, call.flag("select_last_index"));
+  return call.flag("keepdims", true) ? result : squeeze(result, {axis});
+}
+
+Value import_cumsum(Call& call) {
+  return running_sum(call.input(0), call.integer_input(1, "axis"), call.flag("exclusive"), call.flag("reverse"));
+}
+
+Value hardmax(Value x, int64_t axis) {
+  return cast(equal(positions_along(x, axis), position_of_extreme(Op::Maximum, x, axis, false)), x.dtype());
+}
+
+template <Value (*function)(Value, int64_t)>
+Value import_softmax(Call& call) {
+  const Value x = call.input(0);
+  if (call.opset() >= 13) return function(x, call.integer("axis", -1));
+  // Before opset 13, the axis and all that follow it count as one.
+  const int axis = normalize_axis(call.integer("axis", 1), x.rank());
+  return reshape(function(merge_axes(x, axis, x.rank()), axis), x.shape());
+}
+
+double epsilon(Call& call) {
+  call.ignore({"stash_type"});  // Statistics are never narrower than f32.
+  return call.real("epsilon", 1e-5F);
+}
+
+Integers trailing_axes(Call& call) {
+  const int rank = call.input(0).rank();
+  return axes_between(normalize_axis(call.integer("axis", -1), rank), rank);
+}
+
+Value scaled_norm(Call& call, bool centred) {
+  const Value x = call.input(0);
+  return normalize(x, trailing_axes(call), epsilon(call), centred) *
+         fitted_to(cast(call.input(1), x.dtype()), x.shape());
+}
+
+Values import_layer_norm(Call& call) {
+  const Value x = call.input(0);
+  Value result = scaled_norm(call, true);
+  if (call.has_input(2)) result = result + fitted_to(call.input(2), x.shape());
+  if (call.outputs().size() == 1) return {result};
+  const Integers axes = trailing_axes(call);
+  const Value centre = mean(x, axes);
+  const Value inverse_deviation = 1 / sqrt(mean((x - centre) * (x - centre), axes) + epsilon(call));
+  return {result, cast(centre, DType::F32), cast(inverse_deviation, DType::F32)};
+}
+
+Value import_batch_norm(Call& call) {
+  call.ignore({"momentum"});
+  if (call.flag("training_mode") || (call.outputs().size() > 1 && !call.outputs()[1].empty())) {
+    fail("it is in training mode. Export the model in evaluation mode");
+  }
+  const Value x = call.input(0);
+  const Value channels = x.rank() == 1 ? unsqueeze(x, {1}) : x;
+  return reshape(batch_norm(channels, call.input(1), call.input(2), call.input(3), call.input(4), epsilon(call)),
+                 x.shape());
+}
+
+Value import_instance_norm(Call& call) {
+  return scale_channels(instance_norm(call.input(0), epsilon(call)), call.input(1), call.input(2));
+}
+
+Value import_group_norm(Call& call) {
+  const int64_t groups = call.integer("num_groups");
+  const Value normalized = group_norm(call.input(0), groups, epsilon(call));
+  // Before opset 21, the scale and bias have one entry for a group.
+  const Shape repeats{call.opset() < 21 ? floor_divide(normalized.size(1), groups) : 1};
+  return scale_channels(normalized, repeat_elements(call.input(1), repeats), repeat_elements(call.input(2), repeats));
+}
+
+Value import_lp_norm(Call& call) {
+  const Value length = norm_over(call.input(0), {call.integer("axis", -1)}, call.integer("p", 2));
+  return call.input(0) / select(equal(length, 0), 1, length);
+}
+
+Value import_mean_variance_norm(Call& call) {
+  const Integers axes = call.integers("axes", Integers{0, 2, 3});
+  const Value deviation = call.input(0) - mean(call.input(0), axes);
+  return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
+}
+
+Value import_lrn(Call& call) {
+  return local_response_norm(call.input(0), call.integer("size"), call.real("alpha", 1e-4), call.real("beta", 0.75),
+                             call.real("bias", 1));
+}
+
+Value import_gemm(Call& call) {
+  const auto matrix = [&](size_t index, std::string_view transposed) {
+    const Value x = call.input(index);
+    if (x.rank() != 2) fail("input {} must be a matrix, not {}", index, x.type());
+    return call.flag(transposed) ? transpose(x, {1, 0}) : x;
+  };
+  const auto times = [](Value x, double factor) {
+    if (factor != 1 && !is_float(x.dtype())) fail("integers cannot be scaled by {}", factor);
+    return factor == 1 ? x : x * factor;
+  };
+  const Value result = times(matmul_any_rank(matrix(0, "transA"), matrix(1, "transB")), call.real("alpha", 1));
+  const double beta = call.real("beta", 1);
+  return call.has_input(2) && beta != 0 ? result + times(fitted_to(call.input(2), result.shape()), beta) : result;
+}
+
+constexpr Operator kOperators[] = {
+    {"ArgMax", import_arg<Op::Maximum>},
+    {"ArgMin", import_arg<Op::Minimum>},
+    {"BatchNormalization", import_batch_norm},
+    {"CumSum", import_cumsum},
+    {"Einsum", [](Call& call) { return einsum(call.text("equation"), call.inputs()); }},
+    {"Gemm", import_gemm},
+    {"GlobalAveragePool", import_global_pool<mean>},
+    {"GlobalLpPool", import_global_lp_pool},
+    {"GlobalMaxPool", import_global_pool<combined<Op::Maximum>>},
+    {"GroupNormalization", import_group_norm},
+    {"Hardmax", import_softmax<hardmax>},
+    {"InstanceNormalization", import_instance_norm},
+    {"LRN", import_lrn},
+    {"LayerNormalization", import_layer_norm},
+    {"LogSoftmax", import_softmax<log_softmax>},
+    {"LpNormalization", import_lp_norm},
+    {"MatMul", [](Call& call) { return matmul_any_rank(call.input(0), call.input(1)); }},
+    {"MeanVarianceNormalization", import_mean_variance_norm},
+    {"RMSNormalization", [](Call& call) { return scaled_norm(call, false); }},
+    {"ReduceL1", import_reduce<norm<1>>},
+    {"ReduceL2", import_reduce<norm<2>>},
+    {"ReduceLogSum", import_reduce<log_sum>},
+    {"ReduceLogSumExp", import_reduce<log_sum_exp>},
+    {"ReduceMax", import_reduce<combined<Op::Maximum>>},
+    {"ReduceMean", import_reduce<mean>},
+    {"ReduceMin", import_reduce<combined<Op::Minimum>>},
+    {"ReduceProd", import_reduce<combined<Op::Multiply>>},
+    {"ReduceSum", import_reduce<combined<Op::Add>, 13>},
+    {"ReduceSumSquare", import_reduce<sum_of_squares>},
+    {"Softmax", import_softmax<softmax>},
+};
+
+}  // namespace
+
+Operators reduction_operators() { return kOperators; }
+
+}  // namespace kiln::onnx

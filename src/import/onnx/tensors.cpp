@@ -1,0 +1,146 @@
+#include "import/onnx/tensors.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "base/error.h"
+#include "ops/builder.h"
+
+namespace kiln::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype;
+};
+
+/// By number.
+constexpr ElementType kElementTypes[] = {{"undefined"},
+                                         {"float", DType::F32},
+                                         {"uint8", DType::U8},
+                                         {"int8", DType::I8},
+                                         {"uint16", DType::U16},
+                                         {"int16", DType::I16},
+                                         {"int32", DType::I32},
+                                         {"int64", DType::I64},
+                                         {"string"},
+                                         {"bool", DType::Bool},
+                                         {"float16", DType::F16},
+                                         {"double", DType::F64},
+                                         {"uint32", DType::U32},
+                                         {"uint64", DType::U64},
+                                         {"complex64"},
+                                         {"complex128"},
+                                         {"bfloat16", DType::BF16},
+                                         {"float8e4m3fn"},
+                                         {"float8e4m3fnuz"},
+                                         {"float8e5m2"},
+                                         {"float8e5m2fnuz"},
+                                         {"uint4"},
+                                         {"int4"},
+                                         {"float4e2m1"},
+                                         {"float8e8m0"},
+                                         {"uint2"},
+                                         {"int2"}};
+
+bool lies_inside(const fs::path& file, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+}
+
+std::optional<uint64_t> external_number(const TensorProto& proto, std::string_view key) {
+  const auto entry = proto.external.find(key);
+  if (entry == proto.external.end()) return std::nullopt;
+  const std::string_view digits = entry->second;
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end()) fail("the {} of its external data is \"{}\"", key, digits);
+  return number;
+}
+
+/// Aliases `file`, if there is one, where the bytes lie aligned in it.
+Tensor from_bytes(DType dtype, const Integers& shape, std::string_view bytes, const MappedFile* file) {
+  const int64_t needed = element_count(shape) * byte_size(dtype);
+  if (std::ssize(bytes) != needed) {
+    fail("it has {} bytes of data, but {}{} needs {}", bytes.size(), dtype, bracketed(shape), needed);
+  }
+  const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.data()) % byte_size(dtype) == 0;
+  if (file != nullptr && is_aligned && needed > 0 && dtype != DType::Bool)
+    return {dtype, shape, file->share(bytes.data())};
+  Tensor tensor(dtype, shape);
+  if (dtype == DType::Bool) {
+    std::transform(bytes.begin(), bytes.end(), tensor.data<bool>(), [](char byte) { return byte != 0; });
+  } else {
+    std::copy(bytes.begin(), bytes.end(), tensor.data<char>());
+  }
+  return tensor;
+}
+
+}  // namespace
+
+DType dtype_of(int64_t element_type) {
+  if (element_type < 0 || element_type >= std::ssize(kElementTypes))
+    fail("the element type {} is unknown", element_type);
+  const auto& [name, dtype] = kElementTypes[element_type];
+  if (!dtype) fail("the element type {} is not supported", name);
+  return *dtype;
+}
+
+void refuse_lfs_pointer(const MappedFile& file, std::string_view subject) {
+  if (file.contents().starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself. Run `git lfs pull` to fetch it", subject);
+  }
+}
+
+std::string take_name(const std::string& wanted, std::set<std::string>& taken) {
+  std::string name = wanted;
+  for (int number = 2; !taken.insert(name).second; ++number) name = format("{}_{}", wanted, number);
+  return name;
+}
+
+Tensor TensorStore::read(const TensorProto& proto) {
+  const DType dtype = dtype_of(proto.element_type);
+  if (proto.is_external) {
+    if (!proto.external.contains("location")) fail("its external data has no location");
+    const std::string_view location = proto.external.at("location");
+    const MappedFile& file = external_file(location);
+    const uint64_t offset = external_number(proto, "offset").value_or(0);
+    const uint64_t length = external_number(proto, "length").value_or(element_count(proto.shape) * byte_size(dtype));
+    if (offset > file.contents().size() || length > file.contents().size() - offset) {
+      fail("the external data \"{}\" is truncated, or belongs to another model. Copy it again", location);
+    }
+    return from_bytes(dtype, proto.shape, file.contents().substr(offset, length), &file);
+  }
+  if (!proto.floats.empty() && is_float(dtype)) return from_bytes(dtype, proto.shape, proto.floats, nullptr);
+  if (proto.integers.empty()) return from_bytes(dtype, proto.shape, proto.raw, &model_);
+  if (element_count(proto.shape) != std::ssize(proto.integers)) {
+    fail("its {} values do not fill the shape {}", proto.integers.size(), bracketed(proto.shape));
+  }
+  const DType stored = is_narrow_float(dtype) ? DType::U16 : dtype;
+  return {dtype, proto.shape, Tensor::from_integers(stored, proto.shape, proto.integers).storage()};
+}
+
+Value TensorStore::add_weight(Graph& graph, std::string_view name, Tensor elements) {
+  return weight(graph, take_name(std::string(name), weight_names_), std::move(elements));
+}
+
+// A download cache links both the model and its data into one folder of blobs, so that folder is allowed too.
+const MappedFile& TensorStore::external_file(std::string_view location) {
+  if (const auto open = external_files_.find(location); open != external_files_.end()) return open->second;
+  const fs::path named_folder = fs::canonical(fs::absolute(model_path_).parent_path());
+  const fs::path real_folder = fs::canonical(model_path_).parent_path();
+  const fs::path path =
+      fs::weakly_canonical((fs::exists(named_folder / location) ? named_folder : real_folder) / location);
+  if (!lies_inside(path, named_folder) && !lies_inside(path, real_folder)) {
+    fail("the external data \"{}\" lies outside the model's folder, so it is not read", location);
+  }
+  if (!fs::exists(path)) fail("the external data \"{}\" is missing. Put it beside the model", location);
+  MappedFile file(path);
+  refuse_lfs_pointer(file, format("the external data \"{}\"", location));
+  return external_files_.emplace(location, std::move(file)).first->second;
+}
+
+}  // namespace kiln::onnx

@@ -1,0 +1,88 @@
+#include "ops/arithmetic.h"
+
+#include <numbers>
+
+#include "base/error.h"
+#include "ops/activations.h"
+#include "ops/builder_folding.h"
+
+namespace kiln {
+namespace {
+
+/// log(1 + x). Dividing by the rounded sum less one cancels its rounding error.
+Value log_one_plus(Value x) {
+  const Value sum = x + 1;
+  return select(equal(sum, 1), x, log(sum) * select(less(x, 1), x / (sum - 1), 1));
+}
+
+Value with_sign_of(Value x, Value magnitude) { return select(less(x, 0), -magnitude, magnitude); }
+
+}  // namespace
+
+Value widen(Value x) { return is_narrow_float(x.dtype()) ? cast(x, DType::F32) : x; }
+
+Value convert(Value x, DType dtype) { return widen(cast(x, dtype)); }
+
+Value floor_modulo(Value a, Value b) {
+  const std::optional<Shape> dividends = known_sizes(a);
+  const std::optional<double> divisor = known_scalar(b);
+  if (dividends && !is_static(*dividends) && a.rank() >= b.rank() && b.count() == 1 && divisor > 0) {
+    Shape rests;
+    for (const Size& dividend : *dividends) rests.push_back(modulo(dividend, known_sizes(b)->front()));
+    return tensor_of_sizes(a.graph(), std::move(rests), a.type());
+  }
+  const Value rest = binary(Op::Remainder, a, b);
+  return select(either(both(less(rest, 0), less(0, b)), both(less(0, rest), less(b, 0))), rest + b, rest);
+}
+
+Value power(Value base, Value exponent) {
+  const DType dtype = !is_float(base.dtype()) && is_float(exponent.dtype()) ? DType::F64 : base.dtype();
+  return cast(binary(Op::Power, cast(base, dtype), cast(exponent, dtype)), base.dtype());
+}
+
+Value tan(Value x) { return unary(Op::Sin, x) / unary(Op::Cos, x); }
+
+Value asin(Value x) { return atan(x / sqrt((1 - x) * (1 + x))); }
+
+Value acos(Value x) { return atan(sqrt((1 - x) / (1 + x))) * 2; }
+
+Value atan(Value x) {
+  // atan(m) = pi/2 - atan(1/m) brings the argument into [0, 1], and atan(t) = 2 atan(t / (1 + sqrt(1 + t^2))) into
+  // [0, 0.42], where each term of the Taylor series adds 2.5 bits.
+  const Value magnitude = absolute(x);
+  const Value folded = minimum(magnitude, 1 / magnitude);
+  const Value t = folded / (sqrt(folded * folded + 1) + 1);
+  Value series = scalar(x.graph(), 0, x.dtype());
+  for (int term = x.dtype() == DType::F64 ? 20 : 8; term >= 0; --term) series = 2.0 / (2 * term + 1) - t * t * series;
+  return with_sign_of(x, select(less(1, magnitude), std::numbers::pi / 2 - t * series, t * series));
+}
+
+Value sinh(Value x) { return tanh(x) * cosh(x); }
+
+Value cosh(Value x) { return (exp(x) + exp(-x)) * 0.5; }
+
+Value asinh(Value x) {
+  // m + sqrt(m^2 + 1) = 1 + m + m / (1/m + sqrt(1/m^2 + 1)), which neither cancels nor overflows.
+  const Value magnitude = absolute(x);
+  const Value inverse = 1 / magnitude;
+  return with_sign_of(x, log_one_plus(magnitude + magnitude / (inverse + sqrt(inverse * inverse + 1))));
+}
+
+Value acosh(Value x) { return log_one_plus(x - 1 + sqrt(x - 1) * sqrt(x + 1)); }
+
+Value atanh(Value x) { return (log_one_plus(x) - log_one_plus(-x)) * 0.5; }
+
+Value quantize(Value x, Value scale, Value zero_point) {
+  const DType dtype = zero_point.dtype();
+  if (!is_integer(dtype) || byte_size(dtype) > 2) fail("values are quantized to 8 or 16 bits, not to {}", dtype);
+  const double levels = 1 << (8 * byte_size(dtype));
+  const double lowest = dtype == DType::I8 || dtype == DType::I16 ? -levels / 2 : 0;
+  const Value level = unary(Op::Round, cast(x, scale.dtype()) / scale) + cast(zero_point, scale.dtype());
+  return cast(clamp(level, lowest, lowest + levels - 1), dtype);
+}
+
+Value dequantize(Value x, Value scale, Value zero_point) {
+  return (cast(x, scale.dtype()) - cast(zero_point, scale.dtype())) * scale;
+}
+
+}  // namespace kiln

@@ -1,0 +1,229 @@
+#include "ops/fractions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "eval/interpreter.h"
+#include "ops/builder_folding.h"
+
+namespace kiln {
+namespace {
+
+/// How many ops to look back through. Integer results fold as they are built, so only floats and bools count.
+constexpr int kLongestChain = 12;
+/// Small enough that the product of two fractions cannot overflow.
+constexpr int64_t kLargestTerm = int64_t{1} << 30;
+
+/// The first convergent of the number's continued fraction that rounds to it.
+std::optional<Fraction> simplest_fraction(double number) {
+  const bool is_single = static_cast<float>(number) == number;
+  double numerator = 1, denominator = 0, last_numerator = 0, last_denominator = 1;
+  for (double rest = number;; rest = 1 / (rest - std::floor(rest))) {
+    last_numerator = std::exchange(numerator, std::floor(rest) * numerator + last_numerator);
+    last_denominator = std::exchange(denominator, std::floor(rest) * denominator + last_denominator);
+    if (!(std::abs(numerator) <= kLargestTerm && denominator <= kLargestTerm)) return std::nullopt;
+    const double quotient = numerator / denominator;
+    if ((is_single ? static_cast<float>(quotient) : quotient) == number) {
+      return Fraction{static_cast<int64_t>(numerator), static_cast<int64_t>(denominator)};
+    }
+  }
+}
+
+std::optional<Fractions> fractions_of(const Tensor& elements) {
+  Fractions result;
+  for (int64_t index = 0; index < elements.count(); ++index) {
+    const std::optional<Fraction> element =
+        is_float(elements.dtype()) ? simplest_fraction(elements.real(index)) : Fraction{elements.integer(index)};
+    if (!element) return std::nullopt;
+    result.push_back(*element);
+  }
+  return result;
+}
+
+/// In lowest terms. Nothing if further arithmetic on it could overflow.
+std::optional<Fraction> reduced(const Size& numerator, const Size& denominator) {
+  if (denominator == 0) return std::nullopt;
+  if (const std::optional<Size> whole = divide_exactly(numerator, denominator)) return Fraction{*whole};
+  const int64_t common = std::gcd(numerator.known_factor(), denominator.known_factor());
+  if (std::max(numerator.known_factor(), denominator.known_factor()) / common > kLargestTerm) return std::nullopt;
+  return Fraction{*divide_exactly(numerator, common), *divide_exactly(denominator, common)};
+}
+
+/// Arithmetic on sizes that uses what a graph has already required of them.
+class Arithmetic {
+ public:
+  explicit Arithmetic(const Graph& graph) : graph_(graph) {}
+
+  std::optional<Fraction> apply(const Node& node, const Fractions& operands) const {
+    const Fraction& a = operands.front();
+    const Fraction& b = operands.back();
+    const DType dtype = node.output().dtype();
+    const bool is_logical = dtype == DType::Bool;
+    switch (node.op()) {
+      case Op::Cast: return convert(a, dtype);
+      case Op::Negate: return Fraction{0 - a.numerator, a.denominator};
+      case Op::Absolute: return Fraction{magnitude(a.numerator), a.denominator};
+      case Op::Floor: return Fraction{floor_divide(a.numerator, a.denominator)};
+      case Op::Ceil: return Fraction{ceil_divide(a.numerator, a.denominator)};
+      case Op::Invert: return is_logical ? std::optional(Fraction{1 - a.numerator}) : std::nullopt;
+      case Op::Both: return is_logical ? std::optional(Fraction{min(a.numerator, b.numerator)}) : std::nullopt;
+      case Op::Either: return is_logical ? std::optional(Fraction{max(a.numerator, b.numerator)}) : std::nullopt;
+      case Op::Multiply: return reduced(a.numerator * b.numerator, a.denominator * b.denominator);
+      case Op::Power:
+        if (b.numerator != b.denominator * 2) return std::nullopt;
+        return reduced(a.numerator * a.numerator, a.denominator * a.denominator);
+      case Op::Select: return apply_over_common_denominator(node, operands[1], b, a.numerator);
+      default: return apply_over_common_denominator(node, a, b, 0);
+    }
+  }
+
+ private:
+  bool is_natural(const Size& size) const { return graph_.range_of(size).low >= 0; }
+  Size magnitude(const Size& size) const { return is_natural(size) ? size : max(size, 0 - size); }
+
+  /// 1 or 0.
+  Size is_less(const Size& a, const Size& b) const {
+    if (graph_.range_of(a).high < graph_.range_of(b).low) return 1;
+    if (graph_.range_of(a).low >= graph_.range_of(b).high) return 0;
+    return min(max(b - a, 0), 1);
+  }
+
+  Size differs(const Size& a, const Size& b) const { return is_less(a, b) + is_less(b, a); }
+
+  /// Rounds toward zero, which is the floor only where nothing is negative.
+  Size truncate(const Size& a, const Size& b) const {
+    if (is_natural(a)) return floor_divide(a, b);
+    if (const std::optional<Size> whole = divide_exactly(a, b)) return *whole;
+    return floor_divide(max(a, 0), b) - floor_divide(max(0 - a, 0), b);
+  }
+
+  std::optional<Fraction> convert(const Fraction& a, DType dtype) const {
+    switch (dtype) {
+      case DType::Bool: return Fraction{differs(a.numerator, 0)};
+      case DType::I32:
+      case DType::I64: return Fraction{truncate(a.numerator, a.denominator)};
+      case DType::F32:
+      case DType::F64: return a;
+      default: return std::nullopt;  // It would round or wrap.
+    }
+  }
+
+  std::optional<Fraction> apply_over_common_denominator(const Node& node, const Fraction& left, const Fraction& right,
+                                                        const Size& condition) const {
+    const Size a = left.numerator * right.denominator;
+    const Size b = right.numerator * left.denominator;
+    const Size denominator = left.denominator * right.denominator;
+    const bool can_divide = b != 0 && (is_natural(b) || is_natural(0 - b));
+    const int64_t sign = is_natural(b) ? 1 : -1;
+    switch (node.op()) {
+      case Op::Add: return reduced(a + b, denominator);
+      case Op::Subtract: return reduced(a - b, denominator);
+      case Op::Minimum: return reduced(is_less(b, a) == 0 ? a : is_less(a, b) == 0 ? b : min(a, b), denominator);
+      case Op::Maximum: return reduced(is_less(b, a) == 0 ? b : is_less(a, b) == 0 ? a : max(a, b), denominator);
+      case Op::Select: return reduced(condition * a + (1 - condition) * b, denominator);
+      case Op::Equal: return Fraction{1 - differs(a, b)};
+      case Op::Less: return Fraction{is_less(a, b)};
+      case Op::LessEqual: return Fraction{1 - is_less(b, a)};
+      case Op::Divide:
+        if (!can_divide) return std::nullopt;
+        return is_float(node.output().dtype()) ? reduced(a * sign, b * sign) : Fraction{truncate(a, b * sign) * sign};
+      case Op::Remainder: return can_divide ? reduced(a - truncate(a, b * sign) * b * sign, denominator) : std::nullopt;
+      default: return std::nullopt;
+    }
+  }
+
+  const Graph& graph_;
+};
+
+Tensor positions(Value x, int64_t first) {
+  Tensor tensor(DType::I64, evaluate(x.shape()));
+  std::iota(tensor.data<int64_t>(), tensor.data<int64_t>() + tensor.count(), first);
+  return tensor;
+}
+
+/// The interpreter moves the positions of the elements, which tells where each one lands.
+std::optional<Fractions> move_elements(const Node& node, const std::vector<Fractions>& operands) {
+  for (const auto& [name, attribute] : node.attributes().entries()) {
+    if (const Shape* list = std::get_if<Shape>(&attribute); list != nullptr && !is_static(*list)) return std::nullopt;
+  }
+  Fractions pool;
+  std::vector<Tensor> inputs;
+  for (size_t index = 0; index < operands.size(); ++index) {
+    if (node.op() == Op::Gather && index == 1) {
+      if (!node.input(1).is_constant()) return std::nullopt;
+      inputs.push_back(evaluate_constant(node.input(1)));
+    } else {
+      inputs.push_back(positions(node.input(index), std::ssize(pool)));
+      pool.insert(pool.end(), operands[index].begin(), operands[index].end());
+    }
+  }
+  Bindings none;
+  const Tensor moved = evaluate(node, inputs, none).front();
+  Fractions result;
+  for (int64_t index = 0; index < moved.count(); ++index) result.push_back(pool[moved.integer(index)]);
+  return result;
+}
+
+std::optional<Fractions> combine_elements(const Node& node, const Fractions& operand) {
+  Shape terms;
+  for (const Fraction& element : operand) {
+    if (element.denominator != 1) return std::nullopt;
+    terms.push_back(element.numerator);
+  }
+  if (terms.empty() || node.output().count() != 1 || node.output().dtype() == DType::Bool) return std::nullopt;
+  const Op op = node.attributes().op("combine");
+  const auto combine = [op](const Size& a, const Size& b) {
+    return op == Op::Add ? a + b : op == Op::Multiply ? a * b : op == Op::Minimum ? min(a, b) : max(a, b);
+  };
+  return Fractions{{std::accumulate(terms.begin() + 1, terms.end(), terms.front(), combine)}};
+}
+
+std::optional<Fractions> map_elements(const Node& node, const std::vector<Fractions>& operands) {
+  const int64_t count = node.output().count().constant();
+  Fractions result;
+  for (int64_t index = 0; index < count; ++index) {
+    Fractions elements;
+    for (const Fractions& operand : operands) {
+      if (operand.size() != 1 && std::ssize(operand) != count) return std::nullopt;
+      elements.push_back(operand[operand.size() == 1 ? 0 : index]);
+    }
+    std::optional<Fraction> element = Arithmetic(node.graph()).apply(node, elements);
+    if (!element) return std::nullopt;
+    result.push_back(*std::move(element));
+  }
+  return result;
+}
+
+std::optional<Fractions> look_back(Value x, int steps) {
+  const Node& node = x.producer();
+  if (x.op() == Op::Sizes) {
+    Fractions result;
+    for (const Size& size : node.attributes().sizes("values")) result.push_back({size});
+    return result;
+  }
+  if (!is_small(x) || x.dtype() == DType::U64) return std::nullopt;
+  if (x.is_constant()) return fractions_of(evaluate_constant(x));
+  const OpClass kind = class_of(x.op());
+  if (steps == 0 || (kind != OpClass::Elementwise && kind != OpClass::Movement && kind != OpClass::Reduction)) {
+    return std::nullopt;
+  }
+  // Constants come last, so that none is computed for a node that depends on an input.
+  std::vector<Fractions> operands(node.inputs().size());
+  for (const bool constants : {false, true}) {
+    for (size_t index = 0; index < operands.size(); ++index) {
+      if (node.input(index).is_constant() != constants) continue;
+      std::optional<Fractions> operand = look_back(node.input(index), steps - 1);
+      if (!operand) return std::nullopt;
+      operands[index] = *std::move(operand);
+    }
+  }
+  if (kind == OpClass::Movement) return move_elements(node, operands);
+  return kind == OpClass::Reduction ? combine_elements(node, operands[0]) : map_elements(node, operands);
+}
+
+}  // namespace
+
+std::optional<Fractions> known_fractions(Value x) { return look_back(x, kLongestChain); }
+
+}  // namespace kiln

@@ -1,0 +1,22 @@
+// Normalisations of [batch, channels, spatial...], and norms of vectors.
+#pragma once
+
+#include "ops/builder.h"
+
+namespace kiln {
+
+/// x * scale + bias, with one entry of each for a channel.
+Value scale_channels(Value x, Value scale, Value bias);
+/// With stored statistics.
+Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon);
+/// These two leave the scale and bias to `scale_channels`.
+Value instance_norm(Value x, double epsilon);
+Value group_norm(Value x, int64_t groups, double epsilon);
+/// x / (bias + alpha * the mean square of `size` neighbouring channels) ^ beta
+Value local_response_norm(Value x, int64_t size, double alpha, double beta, double bias);
+
+/// sum(|x| ^ order) ^ (1 / order), for any way to sum.
+Value vector_norm(Value x, int64_t order, const std::function<Value(Value)>& sum);
+Value log_sum_exp(Value x, const Integers& axes);
+
+}  // namespace kiln

@@ -1,0 +1,101 @@
+#include "ops/windows.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/shapes.h"
+
+namespace kiln {
+namespace {
+
+/// How many cells the window spans on an axis.
+Size reach_of(const Window& window, const Integers& extent, int axis) {
+  return Size(extent.at(axis) - 1) * window.dilations.at(axis) + 1;
+}
+
+Size share_before(const Size& padding, Surplus surplus) {
+  return surplus == Surplus::After ? floor_divide(padding, 2) : ceil_divide(padding, 2);
+}
+
+/// For each position of a window along one axis, how many of its taps lie in [low, high) of the padded axis.
+Value taps_inside(Value starts, int64_t taps, int64_t dilation, const Size& low, const Size& high) {
+  const auto taps_below = [&](const Size& limit) {
+    return minimum(maximum(size_scalar(starts.graph(), limit + dilation - 1) - starts, 0) / dilation, taps);
+  };
+  return taps_below(high) - taps_below(low);
+}
+
+}  // namespace
+
+Value channels_last(Value x) {
+  if (x.rank() < 3) fail("{} has no spatial axes", x.type());
+  Integers permutation = axes_between(0, x.rank());
+  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
+  return transpose(x, std::move(permutation));
+}
+
+Value channels_first(Value x) {
+  Integers permutation = axes_between(0, x.rank());
+  std::rotate(permutation.begin() + 1, permutation.end() - 1, permutation.end());
+  return transpose(x, std::move(permutation));
+}
+
+Value transposed_filter(Value filter, int64_t groups) {
+  if (groups < 1 || modulo(filter.size(0), groups) != 0) {
+    fail("{} input channels do not divide into {} groups", filter.size(0), groups);
+  }
+  return merge_axes(channels_last(split_axis(filter, 0, {groups, floor_divide(filter.size(0), groups)})), 0, 2);
+}
+
+Window same_padding(Window window, Value x, const Integers& extent, Surplus surplus) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Size& size = x.size(axis + 1);
+    const int64_t stride = window.strides[axis];
+    const Size reach = reach_of(window, extent, axis);
+    Size padding = reach == 1 ? 0 : (ceil_divide(size, stride) - 1) * stride + reach - size;
+    if (reach.constant() < stride) padding = max(padding, 0);
+    window.before[axis] = share_before(padding, surplus);
+    window.after[axis] = padding - window.before[axis];
+  }
+  return window;
+}
+
+Window crop_to(Window window, Value x, const Integers& extent, const Shape& result, Surplus surplus) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Size excess =
+        (x.size(axis + 1) - 1) * window.strides[axis] + reach_of(window, extent, axis) - result.at(axis);
+    window.before[axis] = share_before(max(excess - window.after[axis], 0), surplus);
+    window.after[axis] = excess - window.before[axis];
+  }
+  return window;
+}
+
+Window keep_partial_windows(Window window, const Integers& extent) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    window.after[axis] = min(window.after[axis] + window.strides[axis] - 1, reach_of(window, extent, axis) - 1);
+  }
+  return window;
+}
+
+Value average_pool(Value x, const Integers& extent, const Window& window, bool partial_windows, bool count_padding) {
+  Graph& graph = x.graph();
+  const Window padded = partial_windows ? keep_partial_windows(window, extent) : window;
+  const Value sum = pool(Op::Add, x, extent, padded);
+  Value count = scalar(graph, 1, x.dtype());
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Size low = count_padding ? 0 : window.before[axis];
+    const Size counted_after = count_padding ? window.after[axis] : 0;
+    const Size high = window.before[axis] + x.size(axis + 1) + counted_after;
+    const Size furthest = (sum.size(axis + 1) - 1) * window.strides[axis] + reach_of(window, extent, axis);
+    if (low == 0 && (padded.after[axis] == counted_after || max(furthest, high) == high)) {
+      count = count * extent[axis];
+    } else {
+      const Value starts = iota(graph, sum.size(axis + 1)) * window.strides[axis];
+      const Value taps = taps_inside(starts, extent[axis], window.dilations[axis], low, high);
+      count = count * along_axis(cast(taps, x.dtype()), axis + 1, x.rank());
+    }
+  }
+  return sum * (1 / count);
+}
+
+}  // namespace kiln

@@ -1,0 +1,27 @@
+// What convolutions and pools need around the primitives. Images are channels-last, as in the graph.
+#pragma once
+
+#include "ops/builder.h"
+
+namespace kiln {
+
+/// [batch, channels, spatial...] to [batch, spatial..., channels], and back. The first also suits filters.
+Value channels_last(Value x);
+Value channels_first(Value x);
+/// A transposed convolution's filter, from [in, out / groups, spatial...] to [out, spatial..., in / groups].
+Value transposed_filter(Value filter, int64_t groups);
+
+/// Which side gets the extra cell when padding does not split evenly.
+enum class Surplus { After, Before };
+
+/// Pads so that each spatial size becomes ceil(size / stride).
+Window same_padding(Window window, Value x, const Integers& extent, Surplus surplus);
+/// Crops a transposed convolution, already grown by `window.after`, to these spatial sizes.
+Window crop_to(Window window, Value x, const Integers& extent, const Shape& result, Surplus surplus);
+/// Pads further, so that a last window that only partly fits is kept, unless it would start in the padding.
+Window keep_partial_windows(Window window, const Integers& extent);
+
+/// The divisor counts the cells of `x`, and with `count_padding` those of the window's own padding too.
+Value average_pool(Value x, const Integers& extent, const Window& window, bool partial_windows, bool count_padding);
+
+}  // namespace kiln
