@@ -1,0 +1,186 @@
+#include "cuda/hopper/candidates.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/format.h"
+#include "cuda/generate/code.h"
+#include "cuda/generate/epilogue.h"
+#include "cuda/hopper/launch.h"
+#include "cuda/hopper/tilings.h"
+#include "cuda/hopper/weights.h"
+
+namespace kiln::cuda {
+namespace {
+
+using hopper::Axes;
+using hopper::Config;
+
+constexpr size_t kMostCandidates = 5;
+constexpr double kSlowestOffered = 1.25;  // Times the best estimate.
+
+Axes axes_of(std::span<const int64_t> values, int missing = 1) {
+  std::array<int, 3> all{missing, missing, missing};
+  std::ranges::copy(values, all.end() - values.size());
+  return {all[0], all[1], all[2]};
+}
+
+/// The anchor in the kernel's terms.
+struct Match {
+  hopper::Product product;
+  DType dtype;
+  int input_index, weights_index;
+  Size batch, pitch, offset;
+  Shape spatial, before, after;
+  int64_t weights_offset, depth_stride, column_stride;
+
+  hopper::Input input_at(const Bindings& sizes) const {
+    return {static_cast<int>(batch.evaluate(sizes)), axes_of(evaluate(spatial, sizes)),
+            axes_of(evaluate(before, sizes), 0), axes_of(evaluate(after, sizes), 0), pitch.evaluate(sizes)};
+  }
+};
+
+/// Fills in how a convolution slides, unless it is just a matrix product.
+void match_window(const Node& conv, Match& match) {
+  const Window window = Window::from(conv.attributes());
+  const Integers filter = evaluate(std::span(conv.input(1).shape()).subspan(1, window.rank()));
+  const auto is_zero = [](const Size& size) { return size == 0; };
+  if (element_count(filter) == 1 && element_count(window.strides) == 1 && std::ranges::all_of(window.before, is_zero) &&
+      std::ranges::all_of(window.after, is_zero)) {
+    return;
+  }
+  match.product.rank = window.rank();
+  match.product.filter = axes_of(filter);
+  match.product.stride = axes_of(window.strides);
+  match.product.dilation = axes_of(window.dilations);
+  const Shape& shape = conv.input(0).shape();
+  match.batch = shape.front();
+  match.spatial.assign(shape.begin() + 1, shape.end() - 1);
+  match.before = window.before;
+  match.after = window.after;
+}
+
+std::optional<Match> match_anchor(const Problem& problem) {
+  const Region& region = problem.region;
+  const Node& anchor = *region.anchor();
+  const Value x = anchor.input(0), w = anchor.input(1);
+  const bool is_conv = anchor.op() == Op::Conv && anchor.attributes().integer("groups") == 1 && x.rank() <= 5;
+  if (!is_conv && !(anchor.op() == Op::MatMul && w.rank() == 2)) return std::nullopt;
+  const DType dtype = problem.stored_type(0);
+  if (!is_narrow_float(dtype) || problem.stored_type(1) != dtype || !is_static(w.shape()) || w.count() == 0 ||
+      region.outer(region.operand(0).base).is_constant() || !region.outer(region.operand(1).base).is_constant()) {
+    return std::nullopt;
+  }
+
+  const Size rows = product(std::span(x.shape()).first(x.rank() - 1));
+  const int64_t columns = anchor.output().size(-1).constant(), depth = w.count().constant() / columns;
+  const Size channels = is_conv ? w.size(-1) : w.size(0);
+  const std::optional<View> input = region.operand(0).reshaped({rows, x.size(-1)});
+  const std::optional<View> weights = region.operand(1).reshaped(is_conv ? Shape{columns, depth} : w.shape());
+  if (!input || !weights || !is_static(weights->strides) || !weights->offset.is_constant()) return std::nullopt;
+  // A tensor map's address and strides are multiples of 16 bytes.
+  const Size pitch = rows == 1 ? round_up(channels.constant(), 8) : input->strides[0];
+  if (pitch.known_factor() % 8 != 0 || input->offset.known_factor() % 8 != 0) return std::nullopt;
+
+  Match match{.product = {static_cast<int>(columns), static_cast<int>(channels.constant())},
+              .dtype = dtype,
+              .input_index = region.input_index(input->base),
+              .weights_index = region.input_index(weights->base),
+              .batch = rows,
+              .pitch = pitch,
+              .offset = input->offset,
+              .weights_offset = weights->offset.constant(),
+              .depth_stride = weights->strides[is_conv ? 1 : 0].constant(),
+              .column_stride = weights->strides[is_conv ? 0 : 1].constant()};
+  if (is_conv) match_window(anchor, match);
+  return match;
+}
+
+hopper::Workload workload_of(const Problem& problem, const Match& match) {
+  const Region& region = problem.region;
+  hopper::Workload workload{match.product, extents_of(match.product, match.input_at(problem.sizes)), 2, 0,
+                            problem.architecture.multiprocessors};
+  for (const Node* node : region.body().nodes()) {
+    if (node->op() == Op::Gelu) workload.epilogue_instructions += 9;
+    if (class_of(node->op()) == OpClass::Elementwise) workload.epilogue_instructions += 2;
+  }
+  const Size results = region.anchor()->output().count();
+  for (const Value output : region.node().outputs()) workload.epilogue_bytes += byte_size(output.dtype());
+  for (int index = 0; index < std::ssize(region.node().inputs()); ++index) {
+    const Value input = region.node().input(index);
+    if (index != match.input_index && input.count() == results) workload.epilogue_bytes += byte_size(input.dtype());
+  }
+  return workload;
+}
+
+Kernel kernel_of(const Problem& problem, const Config& config, DType dtype) {
+  const std::string definitions = format(R"(constexpr hopper::Config kConfig{};
+
+extern "C" __global__ __launch_bounds__(kConfig.threads(), kConfig.occupancy) void hopper_product(
+    const __grid_constant__ Arguments arguments, const __grid_constant__ hopper::Parameters parameters,
+    const __grid_constant__ hopper::TensorMap input) {{
+  hopper::run<kConfig, {}>(input, parameters, Epilogue{{arguments}});
+}}
+)",
+                                         source_of(config), storage_name(dtype));
+  const int columns = config.product.columns;
+  return with_epilogue(problem, columns, std::gcd(columns, config.run()), "hopper_product", "hopper_product.cuh",
+                       definitions);
+}
+
+Packing packing_of(const Match& match, const Config& config) {
+  const hopper::WeightLayout layout(config);
+  const hopper::Product& product = match.product;
+  const Integers key{layout.slices,      layout.columns,     layout.slice_depth,      layout.run,
+                     product.columns,    product.channels,   product.filter.volume(), match.weights_offset,
+                     match.depth_stride, match.column_stride};
+  const auto pack = [=](const Tensor& weights) {
+    Tensor packed(weights.dtype(), {static_cast<int64_t>(layout.elements())});
+    const uint16_t* first = weights.data<uint16_t>() + match.weights_offset;
+    pack_weights(match.product, {first, match.depth_stride, match.column_stride}, layout, packed.data<uint16_t>());
+    return packed;
+  };
+  return {match.weights_index, "hopper " + join(key), pack};
+}
+
+Candidate candidate_of(const Problem& problem, const Match& match, const Config& config) {
+  const int multiprocessors = problem.architecture.multiprocessors;
+  const auto bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
+    if (!fits_32_bits(*region, sizes)) return std::nullopt;
+    const hopper::Input input = match.input_at(sizes);
+    if (!can_fetch(config, input)) return std::nullopt;
+    const hopper::Extents extents = extents_of(config.product, input);
+    const Geometry geometry{
+        {grid_size(config, extents, multiprocessors), 1, 1}, config.threads(), config.shared_bytes(), config.cluster()};
+    const auto record = [=, index = match.input_index, offset = match.offset.evaluate(sizes)](Launcher& launcher) {
+      const hopper::Parameters parameters{.weights = static_cast<const char*>(launcher.constant(0)),
+                                          .extents = extents};
+      launcher.launch_with(0, geometry, parameters,
+                           tensor_map_of(config, input, static_cast<uint16_t*>(launcher.input(index)) + offset));
+    };
+    return Invocation{0, record};
+  };
+  return {"hopper:" + name_of(config), {kernel_of(problem, config, match.dtype)}, {packing_of(match, config)}, bind};
+}
+
+}  // namespace
+
+Candidates hopper_candidates(const Problem& problem) {
+  if (problem.architecture.capability != 90 || !fits_32_bits(problem.region, problem.sizes)) return {};
+  const std::optional<Match> match = match_anchor(problem);
+  if (!match) return {};
+  const hopper::Workload workload = workload_of(problem, *match);
+  if (workload.extents.rows() <= 0) return {};
+  const hopper::Input input = match->input_at(problem.sizes);
+  std::vector<Config> configs = list_tilings(workload);
+  std::erase_if(configs, [&](const Config& config) { return !can_fetch(config, input); });
+
+  Candidates candidates;
+  for (const Config& config : std::span(configs).first(std::min(configs.size(), kMostCandidates))) {
+    if (estimate_cycles(config, workload) > kSlowestOffered * estimate_cycles(configs.front(), workload)) break;
+    candidates.push_back(candidate_of(problem, *match, config));
+  }
+  return candidates;
+}
+
+}  // namespace kiln::cuda

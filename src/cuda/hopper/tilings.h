@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/hopper/cost.h"
+
+namespace kiln::hopper {
+
+/// Every configuration that suits the workload, with the best of its pipelines, the one expected to be fastest first.
+/// Each is right for any extents.
+std::vector<Config> list_tilings(const Workload& workload);
+
+/// Such as "halo:2x8x8x64:2teams". Distinct within such a list.
+std::string name_of(const Config& config);
+
+}  // namespace kiln::hopper

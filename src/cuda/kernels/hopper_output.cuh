@@ -1,0 +1,236 @@
+// From a thread's sums to the epilogue. Both writers are made before the dependency wait, and load the epilogue's
+// operands in `prefetch`, after it, so that the products hide their latency.
+#pragma once
+
+#include "hopper_tiles.cuh"
+
+namespace kiln::hopper {
+
+template <Config config>
+using Sums = float[config.bands()][config.tile_columns / 2];
+
+/// A thread's place in its team.
+struct Seat {
+  uint32_t warp, lane;
+
+  /// The row of the tile that the thread holds as its `line`: it has two in each band.
+  template <Config config>
+  __device__ uint32_t row(uint32_t line) const {
+    return (warp / 4 * config.bands() + line / 2) * 64 + warp % 4 * 16 + line % 2 * 8 + lane / 4;
+  }
+  /// The first of the thread's columns in a chunk of the tile. The packed weights are permuted to make them neighbours.
+  template <Config config>
+  __device__ uint32_t column(uint32_t chunk) const {
+    return (4 * chunk + lane % 4) * config.run();
+  }
+  template <Config config>
+  __device__ bool has_rows() const {
+    return config.tile_rows >= 64 || warp < config.tile_rows / 16;
+  }
+};
+
+/// Element i of a thread's run.
+template <Config config>
+__device__ float sum_at(const Sums<config>& sums, int line, int chunk, int i) {
+  return sums[line / 2][(chunk * config.run() / 2 + i / 2) * 4 + line % 2 * 2 + i % 2];
+}
+
+/// Applies an epilogue to runs, which may be wider than it and may lie outside the output. Loads for those are moved
+/// inside rather than skipped, which needs no branch.
+template <Config config, class Epilogue>
+struct Runs {
+  static constexpr int width = Epilogue::width, parts = config.run() / width, columns = config.product.columns;
+  static constexpr bool ragged = columns % config.tile_columns != 0;
+  static_assert(config.run() % width == 0 && columns % width == 0);
+
+  using Constants = typename Epilogue::Constants[parts];
+  using Operands = typename Epilogue::Operands[parts];
+
+  const Epilogue& epilogue;
+
+  __device__ static int inside(int column) { return ragged ? min(column, columns - width) : column; }
+
+  __device__ void load(Constants& constants, int column) const {
+#pragma unroll
+    for (int p = 0; p < parts; ++p) constants[p] = epilogue.constants(inside(column + p * width));
+  }
+  __device__ void load(Operands& operands, int row, int column) const {
+#pragma unroll
+    for (int p = 0; p < parts; ++p) operands[p] = epilogue.operands(max(row, 0), inside(column + p * width));
+  }
+  __device__ void store(const Constants& constants, const Operands& operands, int row, int column,
+                        const float (&sums)[config.run()]) const {
+#pragma unroll
+    for (int p = 0; p < parts; ++p, column += width) {
+      float part[width];
+      memcpy(part, sums + p * width, sizeof part);
+      if (!ragged || column < columns) epilogue.store(constants[p], operands[p], row, column, part);
+    }
+  }
+};
+
+/// Each thread finishes the sums that it holds, in units of one chunk of one band.
+template <Config config, class Epilogue>
+class DirectWriter {
+  using Run = Runs<config, Epilogue>;
+  struct Unit {
+    typename Run::Constants constants;
+    typename Run::Operands operands[2];
+  };
+  static constexpr int chunks = config.chunks(), units = config.bands() * chunks;
+
+  /// How many units are loaded when `done` are finished: loads run as far ahead as registers allow.
+  static constexpr int loaded(int done) {
+    const int spare = config.consumer_registers() - 36 - (units - done) * 2 * config.run();
+    const int fitting = 4 * spare / int(sizeof(Unit));
+    return least(done + most(fitting, 1), units);
+  }
+
+ public:
+  __device__ DirectWriter(const Epilogue& epilogue, const Tile<config>& tile, int first_column, Seat seat)
+      : run_{epilogue}, first_column_(first_column + seat.column<config>(0)) {
+    // Knowing its low bits, the compiler would turn later additions into ORs, which do not fold into addresses.
+    asm("" : "+r"(first_column_));
+#pragma unroll
+    for (int line = 0; line < 2 * config.bands(); ++line) {
+      rows_[line] = seat.has_rows<config>() ? tile.output_row(seat.row<config>(line)) : -1;
+    }
+#pragma unroll
+    for (int u = 0; u < loaded(0); ++u) run_.load(units_[u].constants, column(u));
+  }
+
+  __device__ void prefetch() {
+#pragma unroll
+    for (int u = 0; u < loaded(0); ++u) load_operands(u);
+  }
+
+  /// Finishes the units from `first` on. The test of a row covers a batch of them, whose arithmetic can then overlap.
+  template <int first = 0>
+  __device__ void write(const Sums<config>& sums) {
+    constexpr int band = first / chunks, ready = loaded(first);
+    constexpr int end = least(least(ready, (band + 1) * chunks), config.teams == 1 ? units : first + 2);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int line = 2 * band + half;
+      if (rows_[line] < 0) continue;
+#pragma unroll
+      for (int u = first; u < end; ++u) {
+        float values[config.run()];
+#pragma unroll
+        for (int i = 0; i < config.run(); ++i) values[i] = sum_at<config>(sums, line, u % chunks, i);
+        run_.store(units_[u].constants, units_[u].operands[half], rows_[line], column(u), values);
+      }
+    }
+#pragma unroll
+    for (int u = ready; u < loaded(end); ++u) {
+      run_.load(units_[u].constants, column(u));
+      load_operands(u);
+    }
+    if constexpr (end < units) write<end>(sums);
+  }
+
+ private:
+  __device__ int column(int u) const { return first_column_ + u % chunks * 4 * config.run(); }
+  __device__ void load_operands(int u) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) run_.load(units_[u].operands[half], rows_[u / chunks * 2 + half], column(u));
+  }
+
+  Run run_;
+  int first_column_;
+  int rows_[2 * config.bands()];
+  Unit units_[units];
+};
+
+/// The blocks of a cluster each hold a part of every sum. Piece p goes to slot p / split of block p % split, which adds
+/// the parts in the order of their blocks and finishes it.
+template <Config config, class Epilogue>
+class SplitWriter {
+  using Run = Runs<config, Epilogue>;
+  static constexpr uint32_t split = config.split, pieces = config.pieces(), warps = config.team_warps();
+  static constexpr uint32_t lines = 2 * config.bands(), holders = config.tile_rows / 8 / lines;
+  static constexpr int rounds = divide_up(divide_up(pieces, split), warps);
+  static constexpr int lanes = config.run() < 4 ? 2 : 4, vectors = config.run() / lanes;
+  struct alignas(4 * lanes) Vector {
+    float values[lanes];
+  };
+
+ public:
+  __device__ SplitWriter(const Epilogue& epilogue, const Tile<config>& tile, int first_column, Seat seat, uint32_t rank,
+                         char* partials, Barrier gathered)
+      : run_{epilogue}, seat_(seat), rank_(rank), partials_(reinterpret_cast<Vector*>(partials)), gathered_(gathered) {
+#pragma unroll
+    for (int round = 0; round < rounds; ++round) {
+      const uint32_t piece = slot(round) * split + rank, index = min(piece, pieces - 1) / holders;
+      const Seat holder{piece % holders, seat.lane};
+      rows_[round] = piece < pieces ? tile.output_row(holder.row<config>(index % lines)) : -1;
+      columns_[round] = first_column + holder.column<config>(index / lines);
+      run_.load(constants_[round], columns_[round]);
+    }
+  }
+
+  __device__ void prefetch() {
+#pragma unroll
+    for (int round = 0; round < rounds; ++round) run_.load(operands_[round], rows_[round], columns_[round]);
+  }
+
+  __device__ void write(const Sums<config>& sums) {
+    if (seat_.has_rows<config>()) scatter(sums);
+    __syncwarp();
+    const int owned = (pieces + split - 1 - rank_) / split;
+    if (elected()) gathered_.arrive_expecting(seat_.warp == 0 ? owned * (split - 1) * config.piece_bytes() : 0);
+    gathered_.wait(0);
+#pragma unroll
+    for (int round = 0; round < rounds; ++round) {
+      if (slot(round) >= owned) break;
+      float values[config.run()] = {};
+#pragma unroll
+      for (int from = 0; from < split; ++from) {
+#pragma unroll
+        for (int v = 0; v < vectors; ++v) {
+          const Vector part = partial(slot(round), from, v);
+#pragma unroll
+          for (int i = 0; i < lanes; ++i) values[v * lanes + i] += part.values[i];
+        }
+      }
+      if (rows_[round] >= 0) run_.store(constants_[round], operands_[round], rows_[round], columns_[round], values);
+    }
+  }
+
+ private:
+  __device__ uint32_t slot(int round) const { return round * warps + seat_.warp; }
+  __device__ Vector& partial(uint32_t slot, uint32_t from, int v) const {
+    return partials_[((slot * split + from) * vectors + v) * 32 + seat_.lane];
+  }
+
+  __device__ void scatter(const Sums<config>& sums) {
+#pragma unroll
+    for (int index = 0; index < pieces / holders; ++index) {
+      const uint32_t piece = index * holders + seat_.warp, owner = piece % split;
+#pragma unroll
+      for (int v = 0; v < vectors; ++v) {
+        Vector part;
+#pragma unroll
+        for (int i = 0; i < lanes; ++i)
+          part.values[i] = sum_at<config>(sums, index % lines, index / lines, v * lanes + i);
+        Vector& place = partial(piece / split, rank_, v);
+        if (owner == rank_) {
+          place = part;
+        } else {
+          send<lanes>(__cvta_generic_to_shared(&place), part.values, gathered_, owner);
+        }
+      }
+    }
+  }
+
+  Run run_;
+  Seat seat_;
+  uint32_t rank_;
+  Vector* partials_;
+  Barrier gathered_;
+  int rows_[rounds], columns_[rounds];
+  typename Run::Constants constants_[rounds];
+  typename Run::Operands operands_[rounds];
+};
+
+}  // namespace kiln::hopper

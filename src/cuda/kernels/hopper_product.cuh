@@ -1,0 +1,236 @@
+// Matrix products with constant weights, and convolutions, on sm_90a. hopper_config.h has the vocabulary.
+//
+// A block has one warp that fetches input, one that fetches weights, and teams of warp groups that multiply and run the
+// epilogue. The weights do not depend on the previous kernel, so they are on their way while it still runs. A cluster
+// takes every n-th job; one that splits the sum takes a single job.
+#pragma once
+
+#include "hopper_output.cuh"
+
+namespace kiln::hopper {
+
+template <Config config, class Element>
+class Block {
+  static constexpr int fills = config.fills(), steps = config.steps(), fill_steps = steps / fills;
+  static constexpr int teams = config.teams, team_warps = config.team_warps(), multicast = config.multicast;
+  static constexpr int line_bytes = config.line_bytes(), slice_bytes = config.tile_columns * line_bytes;
+  static constexpr uint32_t cluster = config.cluster(), column_tiles = config.column_tiles();
+  static constexpr uint64_t pitch = uint64_t(column_tiles) * slice_bytes;  // From one slice of the weights to the next.
+  static constexpr bool resident = config.resident(), persistent = config.persistent;
+  static constexpr bool unrolled = config.unrolled();
+  static_assert(config.split == 1 || (teams == 1 && multicast == 1));
+  static constexpr int input_bytes = config.input_stage_bytes(), step_bytes = config.step_bytes();
+
+ public:
+  __device__ Block(const Parameters& parameters, char* shared)
+      : parameters_(parameters),
+        shared_(shared),
+        inputs_(barrier(0)),
+        weights_(barrier(2 * config.input_stages)),
+        turns_(barrier(2 * (config.input_stages + config.weight_stages))),
+        jobs_(config.jobs(parameters.extents)) {}
+
+  __device__ void initialize_barriers(uint32_t warp) const {
+    if (warp == 0 && elected()) inputs_.initialize(team_warps);
+    if (warp == 1 && elected()) weights_.initialize(team_warps * multicast);
+    if (warp == 2 && elected()) {
+      for (int i = 0; i <= teams; ++i) turns_[i].initialize(team_warps);
+    }
+    publish_barriers<cluster>();
+  }
+
+  __device__ void fetch_input(const TensorMap& input) {
+    prefetch(input);
+    for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
+      const Tile<config> tile = tile_of(job);
+      wait_for_producers();
+#pragma unroll(unrolled ? fills : 1)
+      for (int fill = 0; fill < fills; ++fill, inputs_.advance()) {
+        inputs_.wait_until_empty();
+        inputs_.full().arrive_expecting(config.fill_bytes());
+        tile.fetch(address(0) + inputs_.stage() * input_bytes, input, part() * fills + fill, inputs_.full());
+        // Any sooner, and the kernel after the next would compete with this one for room.
+        if (fill == 0) release_consumers();
+      }
+      if (!persistent) break;
+    }
+  }
+
+  /// With multicast, each block fetches its share of every slice for all.
+  __device__ void fetch_weights() {
+    constexpr int share = slice_bytes / multicast;
+    const uint32_t offset = rank() % multicast * share;
+    for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
+      const char* from =
+          parameters_.weights + part() * config.slices() * pitch + job % column_tiles * slice_bytes + offset;
+#pragma unroll 1
+      for (int step = 0; step < steps; ++step, weights_.advance()) {
+        if (step == config.weight_stages && job == first_job()) prefetch_weights(from - offset, job);
+        weights_.wait_until_empty();
+        weights_.full().arrive_expecting(step_bytes);
+        const uint32_t to = address(config.weights_offset()) + weights_.stage() * step_bytes + offset;
+#pragma unroll
+        for (int i = 0; i < config.step_slices; ++i, from += pitch) {
+          copy_bytes<multicast>(to + i * slice_bytes, from, share, weights_.full());
+        }
+      }
+      if (resident || !persistent) break;
+    }
+    // The block must outlive the other blocks' arrivals at its barriers.
+    if (multicast > 1 && persistent && !resident) {
+      for (int stage = 0; stage < config.weight_stages; ++stage, weights_.advance()) weights_.wait_until_empty();
+    }
+  }
+
+  template <class Epilogue>
+  __device__ void consume(const Epilogue& epilogue, uint32_t warp) {
+    const Seat seat{warp % team_warps, threadIdx.x % 32};
+    const uint32_t team = teams == 1 ? 0 : warp / team_warps;
+    skip_tiles(team);
+    for (uint32_t turn = team, job; (job = first_job() + turn * clusters()) < jobs_; turn += teams) {
+      auto writer = writer_of(epilogue, job, seat);
+      wait_for_producers();
+      writer.prefetch();
+      Sums<config> sums = {};
+#pragma unroll
+      for (auto& band : sums) pin(band);
+      accumulate(sums, turn, seat.warp / 4);
+      writer.write(sums);
+      if (!persistent) return;
+      skip_tiles(teams - 1);
+    }
+  }
+
+ private:
+  __device__ uint32_t address(int offset) const { return __cvta_generic_to_shared(shared_) + offset; }
+  __device__ Barrier barrier(int index) const { return Barrier{address(config.barriers_offset())}[index]; }
+  __device__ static uint32_t rank() { return blockIdx.x % cluster; }
+  __device__ static uint32_t part() { return rank() % config.split; }
+  __device__ static uint32_t first_job() { return blockIdx.x / cluster; }
+  __device__ static uint32_t clusters() { return gridDim.x / cluster; }
+
+  /// Columns vary fastest, so that the blocks that read the same input do so at the same time.
+  __device__ Tile<config> tile_of(uint32_t job) const {
+    const uint32_t place = (parameters_.backwards ? jobs_ - 1 - job : job) / column_tiles;
+    return Tile<config>(parameters_.extents, place * multicast + rank() % multicast);
+  }
+
+  template <class Epilogue>
+  __device__ auto writer_of(const Epilogue& epilogue, uint32_t job, Seat seat) const {
+    const int column = job % column_tiles * config.tile_columns;
+    if constexpr (config.split == 1) {
+      return DirectWriter<config, Epilogue>(epilogue, tile_of(job), column, seat);
+    } else {
+      char* partials = shared_ + config.partials_offset();
+      return SplitWriter<config, Epilogue>(epilogue, tile_of(job), column, seat, rank(), partials, turns_[teams]);
+    }
+  }
+
+  /// Brings the slices that did not fit the ring into the L2 cache. Tiles with the same columns share the work.
+  __device__ void prefetch_weights(const char* from, uint32_t job) const {
+    constexpr uint32_t slices = (steps - config.weight_stages) * config.step_slices;
+    const uint32_t sharers = max(min(jobs_, clusters()) / column_tiles, 1u) * multicast;
+    for (uint32_t slice = job / column_tiles * multicast + rank() % multicast; slice < slices; slice += sharers) {
+      prefetch_into_l2(from + slice * pitch, slice_bytes);
+    }
+  }
+
+  __device__ void skip_tiles(uint32_t count) {
+    inputs_.advance(count * fills);
+    if (!resident) weights_.advance(count * steps);
+  }
+
+  /// Computes the sums of the block's `turn`-th tile. A step stays in flight while the next is issued, so its buffers
+  /// are handed back one step late.
+  __device__ void accumulate(Sums<config>& sums, uint32_t turn, uint32_t warpgroup) {
+    if (teams > 1 && turn > 0) turns_[turn % teams].wait((turn - 1) / teams);
+    Barrier input_read{}, weights_read{};
+#pragma unroll(unrolled ? fills : 1)
+    for (int fill = 0; fill < fills; ++fill, inputs_.advance()) {
+#pragma unroll(unrolled ? fill_steps : 1)
+      for (int step = 0; step < fill_steps; ++step, weights_.advance()) {
+        const bool started = fill > 0 || step > 0;
+        wait_for_both(inputs_.full(), inputs_.lap(), weights_.full(), resident ? 0 : weights_.lap());
+        begin_products();
+        multiply_step(sums, step, warpgroup);
+        const bool refill_input = step == 0 && (persistent || fill - 1 + config.input_stages < fills);
+        const bool refill_weights =
+            !resident && (persistent || fill * fill_steps + step - 1 + config.weight_stages < steps);
+        if (started && (refill_input || refill_weights)) {
+          await_products<1>();
+          if (elected()) {
+            if (refill_input) input_read.arrive();
+            if (refill_weights) release_weights(weights_read);
+          }
+        }
+        input_read = inputs_.empty();
+        weights_read = weights_.empty();
+      }
+    }
+    if (teams > 1 && elected()) turns_[(turn + 1) % teams].arrive();
+    await_products<0>();
+    if (persistent && elected()) {
+      input_read.arrive();
+      release_weights(weights_read);
+    }
+#pragma unroll
+    for (auto& band : sums) pin(band);
+  }
+
+  __device__ void multiply_step(Sums<config>& sums, int step, uint32_t warpgroup) const {
+    using Rows = Tile<config>;
+    const auto input = Rows::Matrix::at(address(0)) + Rows::band_offset(warpgroup * config.bands()) +
+                       inputs_.stage() * input_bytes + Rows::slice_offset(step * config.step_slices);
+    const auto weight = SharedMatrix<line_bytes>::at(address(config.weights_offset())) + weights_.stage() * step_bytes;
+#pragma unroll
+    for (int slice = 0; slice < config.step_slices; ++slice) {
+#pragma unroll
+      for (int byte = 0; byte < line_bytes; byte += 32) {
+#pragma unroll
+        for (int band = 0; band < config.bands(); ++band) {
+          const auto a = input + (Rows::band_offset(band) + Rows::slice_offset(slice) + byte);
+          const auto b = weight + (slice * slice_bytes + byte);
+          multiply(Element{}, sums[band], a.descriptor(), b.descriptor());
+        }
+      }
+    }
+    commit_products();
+  }
+
+  __device__ static void release_weights(Barrier empty) {
+    if (!resident && multicast == 1) empty.arrive();
+    if (!resident && multicast > 1) {
+      for (int block = 0; block < multicast; ++block) empty.arrive_in_block(block);
+    }
+  }
+
+  const Parameters& parameters_;
+  char* shared_;
+  Ring<config.input_stages> inputs_;
+  Ring<config.weight_stages> weights_;
+  Barrier turns_;  // One for each team, then the one on which partial sums are gathered.
+  uint32_t jobs_;
+};
+
+/// The body of a kernel with __launch_bounds__(config.threads(), config.occupancy).
+template <Config config, class Element, class Epilogue>
+__device__ void run(const TensorMap& input, const Parameters& parameters, const Epilogue& epilogue) {
+  extern __shared__ __align__(1024) char shared[];
+  constexpr Config c = config;
+  // The shuffle tells the compiler that the value is the same in all lanes.
+  const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  Block<config, Element> block(parameters, shared);
+  block.initialize_barriers(warp);
+  if (warp >= c.consumer_warps()) {
+    if constexpr (c.trades_registers())
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(c.producer_registers()));
+    if (warp == c.consumer_warps() && elected()) block.fetch_input(input);
+    if (warp == c.consumer_warps() + 1 && elected()) block.fetch_weights();
+  } else {
+    if constexpr (c.trades_registers())
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(c.consumer_registers()));
+    block.consume(epilogue, warp);
+  }
+}
+
+}  // namespace kiln::hopper

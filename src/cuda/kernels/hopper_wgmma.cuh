@@ -1,0 +1,93 @@
+// wgmma: the product of a 64 x 16 and a 16 x N matrix, both in shared memory with the depth innermost.
+#pragma once
+
+#include "prelude.cuh"
+
+namespace kiln::hopper {
+
+/// Describes a matrix whose lines of `line_bytes` are swizzled as TMA does it, with `pitch` bytes from one group of 8
+/// lines to the next. The swizzle is a function of the address, so a matrix may start at any line.
+template <int line_bytes, int pitch = 8 * line_bytes>
+struct SharedMatrix {
+  uint32_t start;
+
+  __device__ static SharedMatrix at(uint32_t address) { return {(address & 0x3ffff) >> 4}; }
+  __device__ SharedMatrix operator+(uint32_t bytes) const { return {start + (bytes >> 4)}; }
+  __device__ uint64_t descriptor() const {
+    constexpr uint64_t swizzle = line_bytes == 128 ? 1 : line_bytes == 64 ? 2 : 3;
+    return swizzle << 62 | uint64_t(pitch >> 4) << 32 | start;
+  }
+};
+
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int still_pending>
+__device__ void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(still_pending) : "memory");
+}
+
+/// Keeps the compiler from moving reads of the sums above the wait for them.
+template <int count>
+__device__ void pin(float (&sums)[count]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+// Inline assembly cannot take an array. The other operands come first, so that each list extends the one before.
+// clang-format off
+#define KILN_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define KILN_EIGHT(i) KILN_FOUR(i), KILN_FOUR(i + 4)
+#define KILN_NAMES_8 "%2,%3,%4,%5"
+#define KILN_NAMES_16 KILN_NAMES_8 ",%6,%7,%8,%9"
+#define KILN_NAMES_24 KILN_NAMES_16 ",%10,%11,%12,%13"
+#define KILN_NAMES_32 KILN_NAMES_24 ",%14,%15,%16,%17"
+#define KILN_NAMES_48 KILN_NAMES_32 ",%18,%19,%20,%21,%22,%23,%24,%25"
+#define KILN_NAMES_64 KILN_NAMES_48 ",%26,%27,%28,%29,%30,%31,%32,%33"
+#define KILN_NAMES_80 KILN_NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41"
+#define KILN_NAMES_96 KILN_NAMES_80 ",%42,%43,%44,%45,%46,%47,%48,%49"
+#define KILN_NAMES_112 KILN_NAMES_96 ",%50,%51,%52,%53,%54,%55,%56,%57"
+#define KILN_NAMES_128 KILN_NAMES_112 ",%58,%59,%60,%61,%62,%63,%64,%65"
+#define KILN_NAMES_144 KILN_NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73"
+#define KILN_NAMES_160 KILN_NAMES_144 ",%74,%75,%76,%77,%78,%79,%80,%81"
+#define KILN_NAMES_176 KILN_NAMES_160 ",%82,%83,%84,%85,%86,%87,%88,%89"
+#define KILN_NAMES_192 KILN_NAMES_176 ",%90,%91,%92,%93,%94,%95,%96,%97"
+#define KILN_NAMES_208 KILN_NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105"
+#define KILN_NAMES_224 KILN_NAMES_208 ",%106,%107,%108,%109,%110,%111,%112,%113"
+#define KILN_NAMES_240 KILN_NAMES_224 ",%114,%115,%116,%117,%118,%119,%120,%121"
+#define KILN_NAMES_256 KILN_NAMES_240 ",%122,%123,%124,%125,%126,%127,%128,%129"
+#define KILN_SUMS_8 KILN_FOUR(0)
+#define KILN_SUMS_16 KILN_SUMS_8, KILN_FOUR(4)
+#define KILN_SUMS_24 KILN_SUMS_16, KILN_FOUR(8)
+#define KILN_SUMS_32 KILN_SUMS_24, KILN_FOUR(12)
+#define KILN_SUMS_48 KILN_SUMS_32, KILN_EIGHT(16)
+#define KILN_SUMS_64 KILN_SUMS_48, KILN_EIGHT(24)
+#define KILN_SUMS_80 KILN_SUMS_64, KILN_EIGHT(32)
+#define KILN_SUMS_96 KILN_SUMS_80, KILN_EIGHT(40)
+#define KILN_SUMS_112 KILN_SUMS_96, KILN_EIGHT(48)
+#define KILN_SUMS_128 KILN_SUMS_112, KILN_EIGHT(56)
+#define KILN_SUMS_144 KILN_SUMS_128, KILN_EIGHT(64)
+#define KILN_SUMS_160 KILN_SUMS_144, KILN_EIGHT(72)
+#define KILN_SUMS_176 KILN_SUMS_160, KILN_EIGHT(80)
+#define KILN_SUMS_192 KILN_SUMS_176, KILN_EIGHT(88)
+#define KILN_SUMS_208 KILN_SUMS_192, KILN_EIGHT(96)
+#define KILN_SUMS_224 KILN_SUMS_208, KILN_EIGHT(104)
+#define KILN_SUMS_240 KILN_SUMS_224, KILN_EIGHT(112)
+#define KILN_SUMS_256 KILN_SUMS_240, KILN_EIGHT(120)
+
+#define KILN_WGMMA(n, Element, type)                                                     \
+  __device__ inline void multiply(Element, float (&d)[n / 2], uint64_t a, uint64_t b) {  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type         \
+                 " {" KILN_NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;"                         \
+                 : "+l"(a), "+l"(b), KILN_SUMS_##n);                                     \
+  }
+#define KILN_WIDTH(n) KILN_WGMMA(n, Half, "f16") KILN_WGMMA(n, BFloat16, "bf16")
+
+/// multiply(Element{}, d, a, b) starts d += a * b. Lane l of warp w holds row
+/// 16 w + l / 4 + 8 h, column 8 j + 2 (l % 4) + e in d[4 j + 2 h + e].
+KILN_WIDTH(8) KILN_WIDTH(16) KILN_WIDTH(24) KILN_WIDTH(32) KILN_WIDTH(48) KILN_WIDTH(64)
+KILN_WIDTH(80) KILN_WIDTH(96) KILN_WIDTH(112) KILN_WIDTH(128) KILN_WIDTH(144) KILN_WIDTH(160)
+KILN_WIDTH(176) KILN_WIDTH(192) KILN_WIDTH(208) KILN_WIDTH(224) KILN_WIDTH(240) KILN_WIDTH(256)
+// clang-format on
+
+}  // namespace kiln::hopper
