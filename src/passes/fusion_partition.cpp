@@ -56,6 +56,11 @@ constexpr Time kEnd{std::numeric_limits<int>::max(), 0};
 struct Group {
   const Node* root;      ///< The node that opened it.
   bool takes_full_size;  ///< Whether it may write more values as large as its anchor's result, or its domain.
+
+  bool may_write(Value value) const {
+    if (root->op() != Op::Reduce) return takes_full_size;
+    return value.count() == root->output().count() || (takes_full_size && value.count() == root->input(0).count());
+  }
 };
 
 /// How a value's elements line up with those of a region.
@@ -207,7 +212,8 @@ class Partitioner {
       if (alignment == Alignment::None || (is_prologue && alignment == Alignment::Element)) return Alignment::None;
       result = alignment;
     }
-    return result;
+    // Back ends tell a value for each row by its count, which must then be spelled as the Reduce's is.
+    return result == Alignment::Row && node.output().count() != group.root->output().count() ? Alignment::None : result;
   }
 
   /// Works out what it takes to evaluate a node that has no home yet.
@@ -256,7 +262,7 @@ class Partitioner {
 
   Time group_to_store(const Node& node) {
     const auto& [deadline, use] = *of(node.output()).uses.begin();
-    if (use.is_aligned() && groups_.at(deadline).takes_full_size) return deadline;
+    if (use.is_aligned() && groups_.at(deadline).may_write(node.output())) return deadline;
     // Loops of one shape that wait for the same step share a launch.
     const Time newest{deadline.first, -loop_count_};
     const auto sibling = groups_.find(newest);

@@ -6,12 +6,11 @@
 #include <limits>
 
 #include "ops/builder.h"
+#include "passes/lowering.h"
 
 namespace kiln {
 namespace {
 
-/// Stands for a symbol that has no optimum.
-constexpr int64_t kUnknownSize = 64;
 /// Rows that lie side by side in memory are reduced together, so that this many count as one.
 constexpr int64_t kAdjacentRows = 32;
 /// Below this many elements, a row or a bundle of adjacent ones takes less time than another launch.
@@ -19,20 +18,12 @@ constexpr int64_t kLongRow = 1 << 15;
 constexpr int64_t kShortestPart = 64;
 constexpr int64_t kMostParts = 512;
 
-int64_t expected(const Size& size, const Target& target) {
-  const Size known = size.substitute([&](const std::string& name) {
-    const auto optimum = target.optimum.find(name);
-    return optimum == target.optimum.end() ? kUnknownSize : optimum->second.high;
-  });
-  return std::max<int64_t>(known.constant(), 1);
-}
-
 /// A reduction's work at the target's optimum, in bundles of adjacent rows.
 struct Work {
   Work(const Shape& domain, const Integers& axes, const Target& target) {
     double rows = 1;
     for (int64_t axis = 0; axis < std::ssize(domain); ++axis) {
-      const auto size = static_cast<double>(expected(domain[axis], target));
+      const auto size = static_cast<double>(at_optimum(domain[axis], target));
       (std::binary_search(axes.begin(), axes.end(), axis) ? length : rows) *= size;
       if (axis > axes.back()) width = std::min<double>(width * size, kAdjacentRows);
     }
@@ -67,8 +58,8 @@ class Split {
     for (size_t first = 0, last = 0; first < axes.size(); first = ++last) {
       while (last + 1 < axes.size() && axes[last + 1] == axes[last] + 1) ++last;
       const Size length = product(std::span(domain).subspan(axes[first], last - first + 1));
-      if (expected(length, target) <= longest) continue;
-      longest = expected(length, target);
+      if (at_optimum(length, target) <= longest) continue;
+      longest = at_optimum(length, target);
       axis_ = axes[first];
       merged_ = domain;
       merged_.erase(merged_.begin() + axis_ + 1, merged_.begin() + axes[last] + 1);
@@ -175,7 +166,7 @@ bool has_few_long_rows(const Shape& domain, const Integers& axes, const Target& 
 }
 
 std::optional<Value> split_long_reduce(const Node& node, const Target& target) {
-  if (node.op() != Op::Reduce || node.output().is_constant()) return std::nullopt;
+  if (node.op() != Op::Reduce) return std::nullopt;
   const Value x = node.input(0);
   const Integers& axes = node.attributes().integers("axes");
   if (!has_few_long_rows(x.shape(), axes, target)) return std::nullopt;
@@ -186,7 +177,6 @@ std::optional<Value> split_long_reduce(const Node& node, const Target& target) {
 }
 
 std::optional<Value> split_long_normalize(const Node& node, const Target& target) {
-  if (node.output().is_constant()) return std::nullopt;
   const Node* normalize = &node;
   for (const Op op : {Op::Add, Op::Multiply}) {
     if (normalize->op() == op) normalize = &normalize->input(normalize->input(0).is_constant() ? 1 : 0).producer();

@@ -1,0 +1,204 @@
+#include "passes/lowering_products.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/view.h"
+#include "ops/builder.h"
+#include "passes/lowering.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kFewChannels = 4;
+/// Folded taps are copies, so more of them cost more in traffic than they save in arithmetic.
+constexpr int64_t kMostFoldedChannels = 32;
+/// Fewer multiply-adds than this take less time than the copy that would pad them.
+constexpr int64_t kLargeProduct = 1 << 22;
+
+/// The parts of a convolution with one group.
+struct Convolution {
+  static std::optional<Convolution> match(const Node& node, Op op) {
+    if (node.op() != op || node.attributes().integer("groups") != 1 || !is_static(node.input(1).shape()))
+      return std::nullopt;
+    const Integers filter = evaluate(node.input(1).shape());
+    const Shape& result = node.output().shape();
+    return Convolution{node.input(0),
+                       node.input(1),
+                       Window::from(node.attributes()),
+                       {filter.begin() + 1, filter.end() - 1},
+                       {result.begin() + 1, result.end() - 1},
+                       filter.back()};
+  }
+
+  bool has_unit_strides() const { return element_count(window.strides) == 1; }
+  bool has_few_channels(const Target& target) const {
+    return channels > 0 && channels <= kFewChannels && channels % target.channel_multiple != 0;
+  }
+  bool has_adjacent_taps() const {
+    return std::ranges::equal(taps, window.dilations,
+                              [](int64_t count, int64_t step) { return count == 1 || step == 1; });
+  }
+  bool tiles() const {
+    const Shape none(taps.size(), 0);
+    return taps == window.strides && has_adjacent_taps() && window.before == none && window.after == none;
+  }
+
+  Value x;
+  Value filter;
+  Window window;
+  Integers taps;
+  Shape positions;  ///< The result's spatial sizes.
+  int64_t channels;
+};
+
+/// Pads or crops one axis to `length`, of which `before` are new.
+Value pad_to(Value x, int axis, const Size& length, const Size& before = 0) {
+  Shape befores(x.rank(), 0);
+  Shape afters(x.rank(), 0);
+  befores[axis] = before;
+  afters[axis] = length - before - x.size(axis);
+  return pad(x, befores, afters);
+}
+
+/// Whether the image comes from memory in which each channel is a plane, as most models' inputs do.
+bool is_planar(Value x) {
+  while (class_of(x.op()) == OpClass::Elementwise && x.producer().input(0).shape() == x.shape())
+    x = x.producer().input(0);
+  return view_of(x).strides.back() != 1;
+}
+
+/// [n, positions * block..., c] to [n, positions..., block... * c], or with c outermost in the last axis.
+Value space_to_depth(Value x, const Shape& positions, const Integers& block, bool channels_outermost) {
+  const int rank = static_cast<int>(block.size());
+  Shape split{x.size(0)};
+  Shape result{x.size(0)};
+  Integers permutation{0};
+  for (int axis = 0; axis < rank; ++axis) {
+    split.insert(split.end(), {positions[axis], block[axis]});
+    result.push_back(positions[axis]);
+    permutation.push_back(1 + 2 * axis);
+  }
+  for (int axis = 0; axis < rank; ++axis) permutation.push_back(2 + 2 * axis);
+  permutation.insert(channels_outermost ? permutation.end() - rank : permutation.end(), 1 + 2 * rank);
+  split.push_back(x.size(-1));
+  result.push_back(x.size(-1) * element_count(block));
+  return reshape(transpose(reshape(x, split), permutation), result);
+}
+
+/// The same convolution at stride 1, over blocks as large as its strides.
+Value convolve_blocks(const Convolution& convolution) {
+  auto [x, filter, window, taps, positions, channels] = convolution;
+  // The order within a block follows memory, so that the copy reads runs.
+  const bool planar = is_planar(x);
+  Shape block_taps;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t stride = window.strides[axis];
+    block_taps.emplace_back(ceil_divide(taps[axis], stride));
+    positions[axis] = positions[axis] + block_taps[axis] - 1;
+    x = pad_to(x, axis + 1, positions[axis] * stride, window.before[axis]);
+    filter = pad_to(filter, axis + 1, block_taps[axis] * stride);
+  }
+  const Integers ones(taps.size(), 1);
+  const Shape none(taps.size(), 0);
+  return conv(space_to_depth(x, positions, window.strides, planar),
+              space_to_depth(filter, block_taps, window.strides, planar), {ones, ones, none, none});
+}
+
+/// Moves an axis to just before the last, and merges the two.
+Value merge_into_channels(Value x, int axis) {
+  Integers permutation(x.rank());
+  std::iota(permutation.begin(), permutation.end(), 0);
+  std::rotate(permutation.begin() + axis, permutation.begin() + axis + 1, permutation.end() - 1);
+  Shape shape = x.shape();
+  shape.back() = shape.back() * shape[axis];
+  shape.erase(shape.begin() + axis);
+  return reshape(transpose(x, permutation), shape);
+}
+
+}  // namespace
+
+std::optional<Value> conv_to_product(const Node& node, const Target& target) {
+  const std::optional<Convolution> convolution = Convolution::match(node, Op::Conv);
+  if (!convolution || !convolution->tiles()) return std::nullopt;
+  const Value x = convolution->x;
+  const Value filter = convolution->filter;
+  if (convolution->has_unit_strides())
+    return matmul(x, transpose(reshape(filter, {filter.size(0), filter.size(-1)}), {1, 0}));
+  // An input that a convolution can read as it lies is not worth a copy.
+  if (convolution->channels % target.channel_multiple == 0 && !is_planar(x)) return std::nullopt;
+  return convolve_blocks(*convolution);
+}
+
+std::optional<Value> conv_transpose_to_product(const Node& node, const Target& /*target*/) {
+  const std::optional<Convolution> convolution = Convolution::match(node, Op::ConvTranspose);
+  if (!convolution || !convolution->tiles()) return std::nullopt;
+  const auto& [x, filter, window, taps, positions, channels] = *convolution;
+  const Size block = element_count(taps);
+  const Value matrix = transpose(reshape(filter, {filter.size(0), block, channels}), {2, 1, 0});
+  const Value blocks = matmul(x, reshape(matrix, {channels, block * filter.size(0)}));
+
+  const int rank = window.rank();
+  Shape split(x.shape().begin(), x.shape().end() - 1);
+  Integers permutation{0};
+  for (int axis = 0; axis < rank; ++axis) {
+    split.emplace_back(taps[axis]);
+    permutation.insert(permutation.end(), {1 + axis, 1 + rank + axis});
+  }
+  split.push_back(filter.size(0));
+  permutation.push_back(1 + 2 * rank);
+  return transpose(reshape(blocks, split), permutation);
+}
+
+std::optional<Value> fold_strides(const Node& node, const Target& target) {
+  const std::optional<Convolution> convolution = Convolution::match(node, Op::Conv);
+  if (!convolution || !convolution->has_few_channels(target) || convolution->has_unit_strides()) return std::nullopt;
+  const bool skips_cells = !std::ranges::equal(convolution->window.strides, convolution->taps, std::less_equal());
+  if (skips_cells || !convolution->has_adjacent_taps()) return std::nullopt;
+  return convolve_blocks(*convolution);
+}
+
+std::optional<Value> fold_taps(const Node& node, const Target& target) {
+  std::optional<Convolution> convolution = Convolution::match(node, Op::Conv);
+  if (!convolution || !convolution->has_few_channels(target)) return std::nullopt;
+  auto& [x, filter, window, taps, positions, channels] = *convolution;
+  int axis = window.rank() - 1;
+  while (axis >= 0 && taps[axis] == 1) --axis;
+  if (axis < 0) return std::nullopt;
+
+  // Of a long window, only runs of taps are folded. What is left of it is dilated, and keeps the stride.
+  const int64_t folded = taps[axis] * channels <= kMostFoldedChannels ? taps[axis] : target.channel_multiple;
+  const int64_t left = ceil_divide(taps[axis], folded);
+  const int64_t dilation = window.dilations[axis];
+  const int64_t step = left == 1 ? std::exchange(window.strides[axis], 1) : 1;
+  const Size length = (positions[axis] - 1) * window.strides[axis] + (left - 1) * folded * dilation + 1;
+
+  Graph& graph = node.graph();
+  const Value cells = reshape(iota(graph, length), {length, 1}) * static_cast<double>(step) +
+                      iota(graph, folded) * static_cast<double>(dilation);
+  x = pad_to(x, axis + 1, (length - 1) * step + (folded - 1) * dilation + 1, window.before[axis]);
+  Shape runs = filter.shape();
+  runs[axis + 1] = folded;
+  runs.insert(runs.begin() + axis + 1, left);
+  filter = reshape(pad_to(filter, axis + 1, left * folded), runs);
+  window.dilations[axis] = left == 1 ? 1 : folded * dilation;
+  window.before[axis] = window.after[axis] = 0;
+  return conv(merge_into_channels(gather(x, cells, axis + 1), axis + 2), merge_into_channels(filter, axis + 2), window);
+}
+
+std::optional<Value> pad_depth(const Node& node, const Target& target) {
+  const bool is_linear = node.op() == Op::MatMul && node.input(1).is_constant() && node.input(1).rank() == 2;
+  if (!is_linear && !Convolution::match(node, Op::Conv)) return std::nullopt;
+  const Value x = node.input(0);
+  const Value weights = node.input(1);
+  const int summed = is_linear ? 0 : weights.rank() - 1;
+  const int64_t depth = weights.size(summed).constant();
+  const Shape& result = node.output().shape();
+  const int64_t rows = at_optimum(product(std::span(result).first(result.size() - 1)), target);
+  const bool pays = depth > kFewChannels && rows >= kLargeProduct / at_optimum(weights.count(), target);
+  if (depth % target.channel_multiple == 0 || !pays) return std::nullopt;
+  const int64_t padded = round_up(depth, target.channel_multiple);
+  return remake(node, {pad_to(x, x.rank() - 1, padded), pad_to(weights, summed, padded)});
+}
+
+}  // namespace kiln
