@@ -20,10 +20,10 @@ void canonicalize(Graph& graph) {
   rewrite(graph, "simplify", basic);
   rewrite(graph, "recognize", basic + composite_rewrites() + attention_rewrites());
   rewrite(graph, "unmerge", all + composite_rewrites() + attention_rewrites());
+  skip_unread_rows(graph);
   propagate_layouts(graph);
   rewrite(graph, "simplify", all);
   fold_affine_steps(graph);
-  skip_unread_rows(graph);
   merge_projections(graph);
   rewrite(graph, "simplify", all);
   dump_after("canonicalize", graph);

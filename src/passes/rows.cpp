@@ -38,7 +38,7 @@ bool reaches_product(Value x) {
     const Node& node = pending[next].producer();
     if (pending[next].is_constant()) continue;
     if (node.op() == Op::MatMul || node.op() == Op::Attention) return true;
-    if (is_pointwise(node) || combined_axes(node) || node.op() == Op::Reshape) {
+    if (is_pointwise(node) || combined_axes(node) || node.op() == Op::Reshape || node.op() == Op::Transpose) {
       pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
     }
   }
@@ -99,6 +99,11 @@ std::optional<Value> slice_earlier(const Node& sliced) {
     return remake_pointwise(node, operands);
   }
   if (node.op() == Op::Reshape) return cut_reshape(node, cut);
+  if (node.op() == Op::Transpose) {
+    const Integers back = inverse(permutation_of(x));
+    const Cut before{permute(cut.starts, back), permute(cut.steps, back), permute(cut.shape, back)};
+    return permuted(before.of(node.input(0)), permutation_of(x));
+  }
   if (node.op() == Op::MatMul) return cut_product(node, cut);
   if (node.op() == Op::Attention) return cut_queries(node, cut);
   const Integers axes = *combined_axes(node);
