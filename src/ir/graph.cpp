@@ -88,9 +88,12 @@ Values Node::outputs() const {
   return values;
 }
 
+bool Requirement::holds(const Bindings& bindings) const {
+  return may_hold(left.range(bindings), relation, right.range(bindings));
+}
+
 void Requirement::check(const Bindings& bindings) const {
-  if (!may_hold(left.range(bindings), relation, right.range(bindings)))
-    fail("{}: {}", origin, complaint(*this, bindings));
+  if (!holds(bindings)) fail("{}: {}", origin, complaint(*this, bindings));
 }
 
 Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<const Graph> body) {

@@ -116,7 +116,9 @@ struct Requirement {
   /// With "{}" twice, for the values of left and right. It never holds text from the model.
   std::string message;
 
-  /// Fails if the bindings break it. Symbols that they leave open get the benefit of the doubt.
+  /// Symbols that the bindings leave open get the benefit of the doubt.
+  bool holds(const Bindings& bindings) const;
+  /// Fails unless it holds.
   void check(const Bindings& bindings) const;
 };
 

@@ -92,6 +92,8 @@ class Backend {
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
   /// Copies between the host and the device, in either direction, and waits.
   virtual void copy(Buffer to, Buffer from, int64_t bytes) = 0;
+  /// Waits for the work on every stream of the device. Thread-safe.
+  virtual void synchronize() {}
 };
 
 /// The one symbol that libtensorkiln_cuda.so exports, named kCudaEntry. Fails, saying why, if the device cannot be

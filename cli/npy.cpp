@@ -1,0 +1,115 @@
+#include "npy.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+namespace kiln::cli {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+
+/// Such as "f4".
+std::string type_code(kiln_dtype dtype) {
+  return fmt::format("{}{}", dtype == KILN_BFLOAT16 ? 'V' : *kiln_dtype_name(dtype), kiln_dtype_size(dtype));
+}
+
+/// The header is a Python dict. This gives what lies between `open` and `close` after the key.
+std::string_view field(std::string_view header, std::string_view key, char open, char close) {
+  const size_t start = header.find(open, header.find(':', header.find(key)));
+  const size_t end = start == header.npos ? start : header.find(close, start + 1);
+  if (end == header.npos) throw Error(fmt::format("its header has no {}", key));
+  return header.substr(start + 1, end - start - 1);
+}
+
+kiln_dtype parse_dtype(std::string_view description) {
+  for (int index = KILN_BOOL; index <= KILN_FLOAT64; ++index) {
+    const auto dtype = static_cast<kiln_dtype>(index);
+    if (dtype != KILN_BFLOAT16 && description.size() == 3 && description.substr(1) == type_code(dtype)) return dtype;
+  }
+  throw Error(fmt::format("its elements, '{}', are not booleans, integers or floats", description));
+}
+
+std::string read_header(std::istream& file, uintmax_t file_bytes) {
+  std::string start(kMagic.size() + 2, '\0');
+  file.read(start.data(), std::ssize(start));
+  if (!start.starts_with(kMagic)) throw Error("it is not a .npy file. Write one with numpy.save");
+  uint32_t length = 0;
+  file.read(reinterpret_cast<char*>(&length), start[kMagic.size()] == 1 ? 2 : 4);
+  std::string header(std::min<uintmax_t>(length, file_bytes), '\0');
+  if (!file.read(header.data(), std::ssize(header))) throw Error("it is cut short");
+  return header;
+}
+
+/// From the order in which the first axis varies fastest.
+std::vector<char> to_row_major(const HostArray& array) {
+  const size_t width = kiln_dtype_size(array.dtype);
+  std::vector<char> bytes(array.bytes.size());
+  for (size_t from = 0; from < bytes.size() / width; ++from) {
+    size_t to = 0;
+    size_t rest = from;
+    for (const size_t size : array.shape) {
+      to = to * size + rest % size;
+      rest /= size;
+    }
+    std::copy_n(&array.bytes[from * width], width, &bytes[to * width]);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+HostArray read_npy(const std::string& path) try {
+  std::error_code error;
+  const uintmax_t file_bytes = std::filesystem::file_size(path, error);
+  std::ifstream file(path, std::ios::binary);
+  if (error || !file) throw Error(error ? error.message() : std::strerror(errno));
+  const std::string header = read_header(file, file_bytes);
+  const std::string_view description = field(header, "descr", '\'', '\'');
+  HostArray array{{}, parse_dtype(description)};
+
+  const size_t width = kiln_dtype_size(array.dtype);
+  uintmax_t bytes = width;
+  std::istringstream sizes{std::string(field(header, "shape", '(', ')'))};
+  for (int64_t size = 0; sizes >> size; sizes.ignore()) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) throw Error("its shape is not valid");
+    array.shape.push_back(size);
+  }
+  if (bytes != file_bytes - file.tellg()) throw Error("its length does not match its shape");
+  array.bytes.resize(bytes);
+  if (!file.read(array.bytes.data(), std::ssize(array.bytes))) throw Error("it is cut short");
+
+  if (description.starts_with('>')) {
+    for (char* element = array.bytes.data(); element < array.bytes.data() + bytes; element += width)
+      std::reverse(element, element + width);
+  }
+  if (field(header, "fortran_order", ':', 'e').ends_with("Tru")) array.bytes = to_row_major(array);
+  return array;
+} catch (const Error& error) {
+  throw Error(fmt::format("cannot read {}: {}", path, error.what()));
+}
+
+void write_npy(const std::string& path, const Array& array) {
+  const size_t count = element_count(array);
+  if (array.dtype == KILN_BFLOAT16) {
+    std::vector<uint32_t> words(count);
+    std::ranges::transform(std::span(static_cast<const uint16_t*>(array.data), count), words.begin(),
+                           [](uint32_t bits) { return bits << 16; });
+    return write_npy(path, kiln::array(array.name, words.data(), KILN_FLOAT32, {array.shape, array.rank}));
+  }
+  std::string header =
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{})}}", type_code(array.dtype),
+                  fmt::join(array.shape, array.shape + array.rank, ", "), array.rank == 1 ? "," : "");
+  // With the magic, version, length and newline, it fills a multiple of 64 bytes.
+  header.append(-(header.size() + kMagic.size() + 5) % 64, ' ').push_back('\n');
+  std::ofstream file(path, std::ios::binary);
+  file << kMagic << '\1' << '\0' << static_cast<char>(header.size()) << static_cast<char>(header.size() >> 8) << header;
+  file.write(static_cast<const char*>(array.data), static_cast<std::streamsize>(count * kiln_dtype_size(array.dtype)));
+  if (!file.flush()) throw Error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "commands.h"
+#include "npy.h"
+
+namespace kiln::cli {
+
+/// The engine and the input files that a command line names.
+struct Session {
+  /// An input file with no name takes that of the engine's input at its position.
+  explicit Session(const Settings& settings);
+
+  std::vector<HostArray> inputs;
+  Engine engine;
+};
+
+std::vector<Array> views_of(const std::vector<HostArray>& arrays);
+/// "float32[batch, 3]"
+std::string type_of(const Port& port);
+std::string type_of(const Array& array);
+
+}  // namespace kiln::cli

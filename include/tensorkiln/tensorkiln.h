@@ -1,0 +1,181 @@
+/* The C API of tensorkiln. Every function is thread-safe, but an object must not be freed while it is in use.
+ *
+ * A function that can fail returns a status, and leaves its message for kiln_last_error. A struct that the caller fills
+ * takes its defaults from zeros. Strings are UTF-8. Pointers given out by an object last as long as it does. */
+#ifndef TENSORKILN_TENSORKILN_H
+#define TENSORKILN_TENSORKILN_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define KILN_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum kiln_status { KILN_OK, KILN_FAILED } kiln_status;
+
+/* The message of this thread's latest failure, valid until its next. */
+KILN_API const char* kiln_last_error(void);
+KILN_API const char* kiln_version(void);
+
+/* Lines of "name: value" about a device and its libraries, valid until this thread asks again. Fails, saying why, if
+ * the device cannot be used. */
+KILN_API kiln_status kiln_describe_device(const char* device, const char** description);
+
+/* ---- Arrays ---- */
+
+typedef enum kiln_dtype {
+  KILN_BOOL, /* One byte, 0 or 1. */
+  KILN_INT8,
+  KILN_INT16,
+  KILN_INT32,
+  KILN_INT64,
+  KILN_UINT8,
+  KILN_UINT16,
+  KILN_UINT32,
+  KILN_UINT64,
+  KILN_FLOAT16,
+  KILN_BFLOAT16,
+  KILN_FLOAT32,
+  KILN_FLOAT64
+} kiln_dtype;
+
+/* NumPy's name, such as "float32", and the bytes in one element. NULL and 0 for a value that is not a type. */
+KILN_API const char* kiln_dtype_name(kiln_dtype dtype);
+KILN_API size_t kiln_dtype_size(kiln_dtype dtype);
+
+/* Where memory lives: KILN_HOST, or KILN_CUDA + n for CUDA device n. */
+enum { KILN_HOST = 0, KILN_CUDA = 1 };
+
+/* A view of dense row-major memory, aligned to the size of an element. */
+typedef struct kiln_array {
+  const char* name; /* Of an input or output. NULL means the one at this array's position in its list. */
+  void* data;
+  kiln_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  int32_t location;
+} kiln_array;
+
+/* An array that the caller owns. It may outlive its engine. */
+typedef struct kiln_tensor kiln_tensor;
+
+KILN_API kiln_array kiln_tensor_array(const kiln_tensor* tensor);
+/* Copies all the elements to host memory, and waits. */
+KILN_API kiln_status kiln_tensor_download(const kiln_tensor* tensor, void* destination);
+/* GPU memory is reused in the order of the stream that produced it. Call this if work on `stream` may still be using
+ * the tensor when it is freed: if that is another stream, freeing it will wait for the device. */
+KILN_API void kiln_tensor_use_on_stream(kiln_tensor* tensor, void* stream);
+KILN_API void kiln_tensor_free(kiln_tensor* tensor);
+
+/* ---- Building ---- */
+
+typedef struct kiln_engine kiln_engine;
+
+typedef enum kiln_severity { KILN_DEBUG, KILN_PROGRESS, KILN_INFO, KILN_WARNING } kiln_severity;
+/* Called from any thread, for as long as the engine lives. */
+typedef void (*kiln_log)(void* user, kiln_severity severity, const char* message);
+
+typedef struct kiln_shape_range {
+  const char* name; /* Of an input. */
+  size_t rank;
+  const int64_t* minimum;
+  const int64_t* optimum;
+  const int64_t* maximum;
+} kiln_shape_range;
+
+/* The shapes expected of some inputs. It is a hint: an engine runs every valid shape. */
+typedef struct kiln_profile {
+  const kiln_shape_range* ranges;
+  size_t range_count;
+} kiln_profile;
+
+typedef struct kiln_options {
+  const char* device;           /* "auto" (the default), "cpu", "cuda" or "cuda:N". */
+  const char* precision;        /* "fp32", "tf32", "fp16" or "bf16". By default an engine file's own, else fp32. */
+  const kiln_profile* profiles; /* The first one's optimum is tuned for. By default an engine file's own. */
+  size_t profile_count;
+  int32_t threads;       /* For the CPU. By default every core that the process may use. */
+  const char* cache_dir; /* By default "tensorkiln" in the user's cache folder. "" for no disk cache. */
+  kiln_log log;
+  void* log_user;
+} kiln_options;
+
+/* Builds an engine from an ONNX model or an engine file. `options` may be NULL. */
+KILN_API kiln_status kiln_compile(const char* path, const kiln_options* options, kiln_engine** engine);
+/* The same, for an engine file only. The file stays mapped: replace it by renaming, never by writing into it. */
+KILN_API kiln_status kiln_load(const char* path, const kiln_options* options, kiln_engine** engine);
+KILN_API kiln_status kiln_engine_save(const kiln_engine* engine, const char* path);
+KILN_API void kiln_engine_free(kiln_engine* engine);
+
+/* ---- Looking inside ---- */
+
+typedef struct kiln_port {
+  const char* name;
+  kiln_dtype dtype;
+  size_t rank;
+  const int64_t* shape;     /* -1 where the size is dynamic. */
+  const char* const* sizes; /* Each size as text: "3", "batch" or "floor(height + 1, 2)". */
+  const int64_t* optimum;   /* The shape that was tuned for. */
+} kiln_port;
+
+typedef struct kiln_step {
+  const char* summary; /* What it computes, such as "conv add maximum". */
+  const char* method;  /* What runs it, such as "cublaslt". */
+  const char* result;  /* The type of its first result. */
+  const char* origin;  /* The name of one of the model's nodes that it stands for. */
+} kiln_step;
+
+typedef struct kiln_engine_info {
+  const char* device; /* "cpu" or "cuda:N". */
+  const char* precision;
+  const kiln_port* inputs;
+  size_t input_count;
+  const kiln_port* outputs;
+  size_t output_count;
+  const kiln_step* steps;
+  size_t step_count;
+} kiln_engine_info;
+
+KILN_API const kiln_engine_info* kiln_engine_describe(const kiln_engine* engine);
+/* The graph as text, before or after it was fused into steps. Valid until this thread asks again. */
+KILN_API kiln_status kiln_engine_graph(const kiln_engine* engine, int lowered, const char** text);
+
+/* ---- Running ---- */
+
+typedef struct kiln_request {
+  /* Every input. On the host, integers of another type are converted if they fit, and narrower floats are widened. */
+  const kiln_array* inputs;
+  size_t input_count;
+  /* Memory for any of the outputs, of their exact type and shape: the largest, where a shape depends on data. */
+  const kiln_array* outputs;
+  size_t output_count;
+  /* The CUstream to run on. NULL is the legacy default stream, or a private one if every array is on the host. */
+  void* stream;
+} kiln_request;
+
+/* Runs, and waits for the results. `results` has room for a tensor for each of the engine's outputs, in their order,
+ * which the caller frees. Those with no memory in the request are allocated: on the GPU if an input is there, else on
+ * the host. `results` may be NULL if they are not wanted. */
+KILN_API kiln_status kiln_engine_run(const kiln_engine* engine, const kiln_request* request, kiln_tensor** results);
+
+typedef struct kiln_step_cost {
+  double milliseconds;
+  int64_t bytes;      /* Read and written, counting each element once. */
+  int64_t operations; /* In products, convolutions and attention. A multiply-add is two. */
+} kiln_step_cost;
+
+/* Runs, then times each step. `costs` has room for the engine's steps. */
+KILN_API kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* request, kiln_step_cost* costs);
+/* Copies a host array to the engine's device. */
+KILN_API kiln_status kiln_engine_upload(const kiln_engine* engine, const kiln_array* array, kiln_tensor** tensor);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#endif

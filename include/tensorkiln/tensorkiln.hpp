@@ -1,0 +1,125 @@
+// The C++20 API of tensorkiln: ownership and exceptions over the C API, whose comments are the reference.
+#pragma once
+
+#include <tensorkiln/tensorkiln.h>
+
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+// The inline namespace keeps these names apart from the library's own.
+namespace kiln::inline v1 {
+
+using Array = kiln_array;
+using Options = kiln_options;
+using Port = kiln_port;
+using Step = kiln_step;
+using StepCost = kiln_step_cost;
+
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline void check(kiln_status status) {
+  if (status != KILN_OK) throw Error(kiln_last_error());
+}
+
+inline std::string describe_device(const std::string& device) {
+  const char* description = nullptr;
+  check(kiln_describe_device(device.c_str(), &description));
+  return description;
+}
+
+/// A view of the caller's memory, which with `name` and `shape` must outlast its use. Inputs are never written.
+inline Array array(const char* name, const void* data, kiln_dtype dtype, std::span<const int64_t> shape,
+                   int32_t location = KILN_HOST) {
+  return {name, const_cast<void*>(data), dtype, shape.size(), shape.data(), location};
+}
+
+inline size_t element_count(const Array& array) {
+  size_t count = 1;
+  for (const int64_t size : std::span(array.shape, array.rank)) count *= static_cast<size_t>(size);
+  return count;
+}
+
+class Tensor {
+ public:
+  explicit Tensor(kiln_tensor* owned) : handle_(owned, kiln_tensor_free) {}
+
+  /// With a name, it can be the input of a run.
+  Array array(const char* name = nullptr) const {
+    Array view = kiln_tensor_array(handle_.get());
+    view.name = name;
+    return view;
+  }
+  kiln_dtype dtype() const { return array().dtype; }
+  std::span<const int64_t> shape() const { return {array().shape, array().rank}; }
+  /// The elements where they lie, on the host or the GPU. `T` must match `dtype()`.
+  template <typename T>
+  std::span<T> elements() const {
+    return {static_cast<T*>(array().data), element_count(array())};
+  }
+  void download(void* destination) const { check(kiln_tensor_download(handle_.get(), destination)); }
+  void use_on_stream(void* stream) { kiln_tensor_use_on_stream(handle_.get(), stream); }
+
+ private:
+  std::unique_ptr<kiln_tensor, void (*)(kiln_tensor*)> handle_;
+};
+
+/// Every method is thread-safe.
+class Engine {
+ public:
+  static Engine compile(const std::string& path, const Options& options = {}) { return {kiln_compile, path, options}; }
+  static Engine load(const std::string& path, const Options& options = {}) { return {kiln_load, path, options}; }
+
+  void save(const std::string& path) const { check(kiln_engine_save(handle_.get(), path.c_str())); }
+
+  std::string device() const { return info().device; }
+  std::string precision() const { return info().precision; }
+  std::span<const Port> inputs() const { return {info().inputs, info().input_count}; }
+  std::span<const Port> outputs() const { return {info().outputs, info().output_count}; }
+  std::span<const Step> steps() const { return {info().steps, info().step_count}; }
+  std::string graph(bool lowered = false) const {
+    const char* text = nullptr;
+    check(kiln_engine_graph(handle_.get(), lowered ? 1 : 0, &text));
+    return text;
+  }
+
+  /// A tensor for each of `outputs()`.
+  std::vector<Tensor> run(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
+                          void* stream = nullptr) const {
+    const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream};
+    std::vector<kiln_tensor*> results(info().output_count);
+    check(kiln_engine_run(handle_.get(), &request, results.data()));
+    return {results.begin(), results.end()};
+  }
+
+  /// A cost for each of `steps()`.
+  std::vector<StepCost> profile(const std::vector<Array>& inputs, void* stream = nullptr) const {
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, stream};
+    std::vector<StepCost> costs(info().step_count);
+    check(kiln_engine_profile(handle_.get(), &request, costs.data()));
+    return costs;
+  }
+
+  Tensor upload(const Array& array) const {
+    kiln_tensor* tensor = nullptr;
+    check(kiln_engine_upload(handle_.get(), &array, &tensor));
+    return Tensor(tensor);
+  }
+
+ private:
+  Engine(decltype(&kiln_compile) build, const std::string& path, const Options& options) {
+    kiln_engine* engine = nullptr;
+    check(build(path.c_str(), &options, &engine));
+    handle_.reset(engine);
+  }
+  const kiln_engine_info& info() const { return *kiln_engine_describe(handle_.get()); }
+
+  std::unique_ptr<kiln_engine, void (*)(kiln_engine*)> handle_{nullptr, kiln_engine_free};
+};
+
+}  // namespace kiln::inline v1

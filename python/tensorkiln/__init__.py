@@ -1,0 +1,13 @@
+"""Compiles a trained network into a fast engine for any input shape, on an NVIDIA GPU or the CPU.
+
+engine = tensorkiln.compile("model.onnx")
+outputs = engine.run({"x": x})
+"""
+
+from ._core import Tensor, version
+from ._engine import Engine, Port, Step, StepCost, compile, load
+from ._error import Error
+
+__all__ = ["Engine", "Error", "Port", "Step", "StepCost", "Tensor", "compile", "load"]
+__version__ = version()
+del version

@@ -1,0 +1,20 @@
+# The build folder's python/tensorkiln is laid out as the wheel is, so it can be imported, or copied to another machine.
+set(KILN_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/tensorkiln)
+set(KILN_PACKAGE_DIR ${KILN_PACKAGE_DIR} PARENT_SCOPE)
+
+add_library(tensorkiln SHARED building.cpp running.cpp)
+target_include_directories(tensorkiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(tensorkiln PRIVATE kiln_compiler)
+target_link_options(tensorkiln PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)
+set_source_files_properties(building.cpp PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${KILN_VERSION}")
+set_target_properties(tensorkiln PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}/lib)
+set_property(TARGET tensorkiln APPEND PROPERTY BUILD_RPATH $ORIGIN)
+set_property(TARGET tensorkiln APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+
+if(TARGET kiln_cpu)
+  target_link_libraries(kiln_compiler PUBLIC kiln_cpu)
+  target_compile_definitions(kiln_compiler PRIVATE KILN_HAS_CPU)
+endif()
+if(TARGET tensorkiln_cuda)
+  set_target_properties(tensorkiln_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}/lib)
+endif()

@@ -1,0 +1,59 @@
+// What the C API's opaque types hold, and the checks that its functions share.
+#pragma once
+
+#include <tensorkiln/tensorkiln.h>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/error.h"
+#include "compiler/engine.h"
+
+struct kiln_engine {
+  explicit kiln_engine(std::unique_ptr<kiln::Engine> built);
+
+  std::unique_ptr<kiln::Engine> engine;
+  kiln_engine_info info{};
+  std::vector<std::shared_ptr<void>> kept;  ///< What `info` points into.
+};
+
+struct kiln_tensor {
+  kiln::Tensor tensor;
+  std::shared_ptr<kiln::Backend> backend;  ///< Null on the host.
+  void* stream = nullptr;
+  std::atomic<bool> used_on_other_streams = false;
+};
+
+namespace kiln {
+
+void set_last_error(const char* message) noexcept;
+
+/// No exception crosses the C API.
+template <typename Work>
+kiln_status guarded(const Work& work) noexcept {
+  try {
+    work();
+    return KILN_OK;
+  } catch (const std::bad_alloc&) {
+    set_last_error("out of host memory");
+  } catch (const std::exception& error) {
+    set_last_error(error.what());
+  }
+  return KILN_FAILED;
+}
+
+template <typename T>
+T* required(T* pointer, std::string_view name) {
+  if (pointer == nullptr) fail("`{}` is NULL", name);
+  return pointer;
+}
+
+template <typename T>
+std::span<T> required_list(T* items, size_t count, std::string_view name) {
+  return {count == 0 ? items : required(items, name), count};
+}
+
+}  // namespace kiln

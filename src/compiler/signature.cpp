@@ -1,0 +1,123 @@
+#include "compiler/signature.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compiler/size_guess.h"
+
+namespace kiln {
+namespace {
+
+void check_range(const std::string& name, const ShapeRange& range) {
+  if (!std::ranges::equal(range.minimum, range.optimum, std::less_equal()) ||
+      !std::ranges::equal(range.optimum, range.maximum, std::less_equal())) {
+    fail("input \"{}\" needs minimum <= optimum <= maximum on each axis, but has {}, {} and {}", name,
+         bracketed(range.minimum), bracketed(range.optimum), bracketed(range.maximum));
+  }
+}
+
+[[noreturn]] void fail_with_shape(const Port& input, const Integers& shape, const std::string& detail) {
+  fail("input \"{}\" has the shape {}, but the model takes {}{}", input.name, bracketed(shape),
+       bracketed(input.type.shape), detail);
+}
+
+}  // namespace
+
+size_t find_port(std::span<const Port> ports, std::string_view name, size_t hint, std::string_view role) {
+  if (hint < ports.size() && ports[hint].name == name) return hint;
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found != ports.end()) return found - ports.begin();
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(format("\"{}\"", port.name));
+  fail("the model has no {} \"{}\". Its {}s are: {}", role, name, role, names.empty() ? "none" : join(names));
+}
+
+Signature::Signature(const Graph& graph) : requirements_(graph.requirements()) {
+  for (const Value input : graph.inputs()) inputs_.push_back({graph.input_name(inputs_.size()), input.type()});
+  for (const auto& [name, value] : graph.outputs()) outputs_.push_back({name, value.type()});
+  collect_counts(graph);
+  for (const Requirement& requirement : requirements_) {
+    const auto waits_for = [&](const Count& count) {
+      return requirement.left.depends_on(count.symbol) || requirement.right.depends_on(count.symbol);
+    };
+    if (std::ranges::any_of(counts_, waits_for)) late_requirements_.push_back(requirement);
+  }
+}
+
+void Signature::collect_counts(const Graph& graph) {
+  for (const Node* node : graph.nodes()) {
+    if (node->op() == Op::NonZero) counts_.push_back({node->attributes().text("symbol"), node->input(0).count()});
+    if (node->op() == Op::Fused) collect_counts(*node->body());
+  }
+}
+
+void Signature::bind_input(size_t index, const Integers& shape, Bindings& sizes) const {
+  const Port& input = inputs_[index];
+  if (shape.size() != input.type.shape.size())
+    fail_with_shape(input, shape, format(", of rank {}", input.type.shape.size()));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Size& size = input.type.shape[axis];
+    const int64_t given = shape[axis];
+    const std::string* symbol = size.symbol_name();
+    if (const Range range = size.range(); !range.contains(given)) {
+      fail_with_shape(input, shape,
+                      size.is_constant() ? "" : format(", with {} from {} to {}", size, range.low, range.high));
+    }
+    if (symbol == nullptr) continue;
+    const int64_t bound = sizes.emplace(*symbol, Range{given, given}).first->second.low;
+    if (bound == given) continue;
+    const auto sharers = [&] {
+      std::vector<std::string> names;
+      for (const Port& other : inputs_) {
+        if (std::ranges::count(other.type.shape, size) > 0) names.push_back(format("\"{}\"", other.name));
+      }
+      return join(names);
+    };
+    fail_with_shape(input, shape,
+                    format(", and {} is already {}. It must be the same throughout {}", size, bound, sharers()));
+  }
+}
+
+void Signature::bound_counts(Bindings& sizes) const {
+  for (const auto& [symbol, limit] : counts_) sizes[symbol] = {0, std::max<int64_t>(limit.range(sizes).high, 0)};
+}
+
+Bindings Signature::bind(std::span<const Integers> shapes) const {
+  Bindings sizes;
+  for (size_t index = 0; index < inputs_.size(); ++index) bind_input(index, shapes[index], sizes);
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Integers expected = evaluate(inputs_[index].type.shape, sizes);
+    if (expected != shapes[index]) fail_with_shape(inputs_[index], shapes[index], ", here " + bracketed(expected));
+  }
+  bound_counts(sizes);
+  try {
+    for (const Requirement& requirement : requirements_) requirement.check(sizes);
+  } catch (const Failure& failure) {
+    std::vector<std::string> given;
+    for (const Port& input : inputs_) given.push_back(format("\"{}\" {}", input.name, bracketed(shapes[given.size()])));
+    fail("the model cannot take the input shapes {}: {}", join(given), failure.what());
+  }
+  return sizes;
+}
+
+Bindings Signature::settle(Bindings sizes, const Bindings& found) const {
+  for (const auto& [symbol, value] : found) sizes[symbol] = value;
+  for (const Requirement& requirement : late_requirements_) requirement.check(sizes);
+  return sizes;
+}
+
+Bindings Signature::optimum(const Profile& profile) const {
+  Bindings sizes;
+  for (const auto& [name, range] : profile) {
+    check_range(name, range);
+    bind_input(find_port(inputs_, name, 0, "input"), range.optimum, sizes);
+  }
+  std::vector<Type> types;
+  for (const Port& input : inputs_) types.push_back(input.type);
+  guess_sizes(types, requirements_, sizes);
+  std::vector<Integers> shapes;
+  for (const Type& type : types) shapes.push_back(evaluate(type.shape, sizes));
+  return bind(shapes);
+}
+
+}  // namespace kiln

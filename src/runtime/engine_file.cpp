@@ -1,0 +1,208 @@
+#include "runtime/engine_file.h"
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <deque>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/parallel.h"
+#include "ir/text.h"
+
+namespace kiln {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kMagic = "\x89KILN\r\n\x1a";
+constexpr uint64_t kVersion = 1;
+constexpr size_t kAlignment = 64;
+
+enum class Kind : uint64_t { Graph = 1, Weight = 2, Option = 3, Profile = 4, Cache = 5 };
+
+/// Follows the magic, and is followed by the directory.
+struct Header {
+  uint64_t version;
+  uint64_t directory_bytes;
+  uint64_t directory_checksum;
+};
+
+/// In the directory, each entry is followed by its name.
+struct Entry {
+  Kind kind;
+  uint64_t offset;
+  uint64_t bytes;
+  uint64_t checksum;
+  uint64_t name_bytes;
+};
+
+struct Section {
+  Kind kind;
+  std::string_view name;
+  std::string_view contents;
+  uint64_t checksum = 0;
+};
+
+uint64_t checksum_of(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
+
+template <typename T>
+void put(std::string& text, const T& value) {
+  text.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+std::string_view take_bytes(std::string_view& rest, uint64_t count) {
+  if (count > rest.size()) fail("it is cut short");
+  return std::exchange(rest, rest.substr(count)).substr(0, count);
+}
+
+template <typename T>
+T take(std::string_view& rest) {
+  T value;
+  std::memcpy(&value, take_bytes(rest, sizeof value).data(), sizeof value);
+  return value;
+}
+
+std::string encode(const Profile& profile) {
+  std::string text;
+  for (const auto& [name, range] : profile) {
+    put<uint64_t>(text, name.size());
+    text += name;
+    put<uint64_t>(text, range.optimum.size());
+    for (size_t axis = 0; axis < range.optimum.size(); ++axis) {
+      put(text, std::array{range.minimum.at(axis), range.optimum[axis], range.maximum.at(axis)});
+    }
+  }
+  return text;
+}
+
+Profile decode_profile(std::string_view rest) {
+  Profile profile;
+  while (!rest.empty()) {
+    ShapeRange& range = profile[std::string(take_bytes(rest, take<uint64_t>(rest)))];
+    for (auto rank = take<uint64_t>(rest); rank > 0; --rank) {
+      for (Integers* shape : {&range.minimum, &range.optimum, &range.maximum}) shape->push_back(take<int64_t>(rest));
+    }
+  }
+  return profile;
+}
+
+/// The sections whose checksums hold. Only the cache may fail that.
+std::vector<Section> read_sections(std::string_view file, const Header& header) {
+  std::string_view rest = file.substr(kMagic.size() + sizeof header);
+  std::string_view directory = take_bytes(rest, header.directory_bytes);
+  if (checksum_of(directory) != header.directory_checksum) fail("its directory fails its checksum");
+  std::vector<Section> sections;
+  while (!directory.empty()) {
+    const auto entry = take<Entry>(directory);
+    if (entry.offset % kAlignment != 0) fail("a section is misaligned");
+    rest = file;
+    take_bytes(rest, entry.offset);
+    sections.push_back(
+        {entry.kind, take_bytes(directory, entry.name_bytes), take_bytes(rest, entry.bytes), entry.checksum});
+  }
+  run_jobs(std::ssize(sections), [&](int64_t index) {
+    Section& section = sections[index];
+    if (checksum_of(section.contents) == section.checksum) return;
+    if (section.kind != Kind::Cache) fail("its section \"{}\" fails its checksum", section.name);
+    section.kind = {};
+  });
+  return sections;
+}
+
+void collect_weights(const Graph& graph, std::map<std::string, EngineFile::Weight>& weights) {
+  for (const Node* node : graph.nodes()) {
+    if (node->body()) collect_weights(*node->body(), weights);
+    if (node->op() != Op::Weight) continue;
+    const Tensor& value = node->attributes().tensor();
+    weights[node->attributes().text("name")] = {value.storage(), value.bytes().size()};
+  }
+}
+
+}  // namespace
+
+EngineFile EngineFile::from_graph(const Graph& canonical) {
+  EngineFile file{to_text(canonical)};
+  collect_weights(canonical, file.weights);
+  std::vector<Weight*> weights;
+  for (auto& [name, weight] : file.weights) weights.push_back(&weight);
+  run_jobs(std::ssize(weights), [&](int64_t index) {
+    auto& [data, bytes] = *weights[index];
+    const std::shared_ptr<void> source = std::exchange(data, allocate_host(static_cast<int64_t>(bytes)));
+    std::copy_n(static_cast<const char*>(source.get()), bytes, static_cast<char*>(data.get()));
+  });
+  return file;
+}
+
+EngineFile EngineFile::read(const std::string& path) {
+  const MappedFile mapped(path);
+  std::string_view rest = mapped.contents();
+  if (!rest.starts_with(kMagic) || rest.size() < kMagic.size() + sizeof(Header)) {
+    fail("{} is not an engine file. To make one, compile a model and save the engine", path);
+  }
+  rest.remove_prefix(kMagic.size());
+  const auto header = take<Header>(rest);
+  if (header.version != kVersion) {
+    fail("{} has format {}, and this release reads format {}. Upgrade tensorkiln", path, header.version, kVersion);
+  }
+  try {
+    EngineFile file;
+    for (const auto& [kind, name, contents, sum] : read_sections(mapped.contents(), header)) {
+      if (kind == Kind::Graph) file.graph_text = contents;
+      if (kind == Kind::Weight) file.weights[std::string(name)] = {mapped.share(contents.data()), contents.size()};
+      if (kind == Kind::Option && name == "precision") file.precision = parse_precision(contents);
+      if (kind == Kind::Profile) file.profiles.push_back(decode_profile(contents));
+      if (kind == Kind::Cache) file.cache.emplace(name, contents);
+    }
+    if (file.graph_text.empty()) fail("it has no graph");
+    return file;
+  } catch (const Failure& failure) {
+    fail("the engine file {} is damaged: {}. Copy or build it again", path, failure.what());
+  }
+}
+
+void EngineFile::write(const std::string& path) const {
+  std::deque<std::string> encoded;
+  std::vector<Section> sections{{Kind::Graph, "graph", graph_text},
+                                {Kind::Option, "precision", encoded.emplace_back(to_string(precision))}};
+  for (const Profile& profile : profiles) {
+    sections.push_back({Kind::Profile, "profile", encoded.emplace_back(encode(profile))});
+  }
+  for (const auto& [name, weight] : weights) {
+    sections.push_back({Kind::Weight, name, {static_cast<const char*>(weight.data.get()), weight.bytes}});
+  }
+  for (const auto& [key, value] : cache) sections.push_back({Kind::Cache, key, value});
+
+  uint64_t offset = kMagic.size() + sizeof(Header);
+  for (const Section& section : sections) offset += sizeof(Entry) + section.name.size();
+  static constexpr std::array<char, kAlignment> kPadding{};
+  std::string directory;
+  std::vector<std::string_view> pieces;
+  for (const Section& section : sections) {
+    offset += pieces.emplace_back(kPadding.data(), -offset % kAlignment).size();
+    put(directory,
+        Entry{section.kind, offset, section.contents.size(), checksum_of(section.contents), section.name.size()});
+    directory += section.name;
+    offset += pieces.emplace_back(section.contents).size();
+  }
+  std::string header(kMagic);
+  put(header, Header{kVersion, directory.size(), checksum_of(directory)});
+  pieces.insert(pieces.begin(), {header, directory});
+  write_file(path, pieces);
+}
+
+std::unique_ptr<Graph> EngineFile::graph() const {
+  const auto weight = [&](const std::string& name, DType dtype, const Integers& shape) {
+    const auto found = weights.find(name);
+    if (found == weights.end() || found->second.bytes != element_count(shape) * byte_size(dtype)) {
+      fail("the weight \"{}\" is missing or has the wrong size", name);
+    }
+    return Tensor(dtype, shape, found->second.data);
+  };
+  return parse_graph(graph_text, {weight});
+}
+
+bool is_engine_file(const std::string& path) { return MappedFile(path).contents().starts_with(kMagic); }
+
+}  // namespace kiln
