@@ -88,11 +88,21 @@ std::optional<Value> fold_scale_into_weights(const Node& node) {
   return remake(product, {product.input(0), weights * reshape(scale, shape)});
 }
 
+/// Centring removes a shift that is the same along the centred axes, such as a bias before instance normalisation.
+std::optional<Value> drop_shift_before_centring(const Node& node) {
+  if (node.op() != Op::Normalize || node.attributes().integer("centred") == 0) return std::nullopt;
+  const std::optional<Step> step = as_step(node.input(0).producer());
+  if (!step || step->op != Op::Add || !node.input(0).has_one_user()) return std::nullopt;
+  const Shape shape = with_rank(step->constant, node.output().rank()).shape();
+  if (product(permute(shape, node.attributes().integers("axes"))) != 1) return std::nullopt;
+  return remake(node, {step->x});
+}
+
 }  // namespace
 
 void fold_affine_steps(Graph& graph) {
   // In this order, each weight is scaled once.
-  rewrite(graph, "affine", {collapse_steps});
+  rewrite(graph, "affine", {collapse_steps, drop_shift_before_centring});
   rewrite(graph, "affine", {fold_scale_into_weights});
 }
 

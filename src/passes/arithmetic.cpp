@@ -61,6 +61,12 @@ std::optional<Value> expand_small_power(const Node& node) {
   return std::nullopt;
 }
 
+/// A column times a row has no sum in it.
+std::optional<Value> multiply_outer_product(const Node& node) {
+  if (node.op() != Op::MatMul || node.input(0).size(-1) != 1 || node.input(1).size(-2) != 1) return std::nullopt;
+  return make(node.graph(), Op::Multiply, {node.input(0), with_rank(node.input(1), node.output().rank())});
+}
+
 std::optional<Value> cancel_negation(const Node& node) {
   if (node.op() != Op::Negate && node.op() != Op::Invert) return std::nullopt;
   const Node& inner = node.input(0).producer();
@@ -132,8 +138,8 @@ std::optional<Value> merge_casts(const Node& node) {
 }  // namespace
 
 Rewrites arithmetic_rewrites() {
-  return {put_constant_second, drop_trivial_operand, expand_small_power, cancel_negation,
-          simplify_select,     merge_casts,          fold_into_choice};
+  return {put_constant_second, drop_trivial_operand, expand_small_power, multiply_outer_product,
+          cancel_negation,     simplify_select,      merge_casts,        fold_into_choice};
 }
 
 }  // namespace kiln

@@ -6,6 +6,20 @@
 #include "ops/composites.h"
 
 namespace kiln {
+namespace {
+
+/// Whether the sizes are equal in every run in which neither is zero. PyTorch's exporter spells a strided size as
+/// (n - 1) / 2 + 1, with a division that truncates; that is floor(n + 1, 2) unless n is zero.
+bool agree_unless_empty(const Size& a, const Size& b) {
+  const auto positive = [&](const std::string& name) -> std::optional<Size> {
+    const Bindings zero{{name, {0, 0}}};
+    if (a.range(zero).high != 0 && b.range(zero).high != 0) return std::nullopt;
+    return Size::symbol(name, {1, Size::kLargest});
+  };
+  return a.substitute(positive) == b.substitute(positive);
+}
+
+}  // namespace
 
 Integers first_axes(int64_t count) {
   Integers axes(count);
@@ -60,6 +74,7 @@ std::optional<Factoring> factor(const Shape& from, const Shape& to) {
     while (j < right.size() && right[j] == 1) ++j;
     if (i == left.size() && j == right.size()) return factoring;
     if (i == left.size() || j == right.size() || left[i] == 0 || right[j] == 0) return std::nullopt;
+    if (left[i] != right[j] && agree_unless_empty(left[i], right[j])) right[j] = left[i];
     const Size common = divide_exactly(left[i], right[j]) ? right[j] : left[i];
     const std::optional<Size> rest = divide_exactly(right[j], common);
     if (!rest) return std::nullopt;

@@ -37,12 +37,22 @@ std::optional<Value> gather_as_slice(const Node& node) {
   } else if (counted->range(node.graph(), indices.shape()).low < 0) {
     return std::nullopt;
   }
-  const Size count = indices.count();
-  const std::optional<View> flat = View{indices, 0, indices.shape(), counted->steps}.reshaped({count});
+  // Along an axis on which the indices stand still, the result repeats.
+  Shape distinct = indices.shape();
+  Shape shape = node.output().shape();
+  for (int index = 0; index < indices.rank(); ++index) {
+    if (counted->steps[index] == 0) shape[axis + index] = distinct[index] = 1;
+  }
+  const Size count = product(distinct);
+  const std::optional<View> flat = View{indices, 0, distinct, counted->steps}.reshaped({count});
   if (!flat) return std::nullopt;
   const Size step = count == 1 ? 1 : flat->strides[0];
-  if (!step.is_constant() || step == 0) return std::nullopt;
-  return slice_axis(x, axis, counted->first, count, step.constant());
+  if (!step.is_constant()) return std::nullopt;
+  // A slice that never fits would fail the build, though a gather fails only the runs that read through it.
+  const Size highest = counted->first + max(step, 0) * (count - 1);
+  if ((highest - x.size(axis)).range().low >= 0) return std::nullopt;
+  const Value sliced = slice_axis(x, axis, counted->first, count, step.constant());
+  return broadcast_to(reshape(sliced, shape), node.output().shape());
 }
 
 }  // namespace

@@ -19,6 +19,18 @@ std::optional<Value> simplify_transpose(const Node& node) {
   return permuted(node.input(0), permutation_of(node.output()));
 }
 
+/// transpose(op(x, y)) = op(transpose(x), transpose(y)), where that leaves no transposition at all.
+std::optional<Value> dissolve_transpose(const Node& node) {
+  if (node.op() != Op::Transpose || node.output().is_constant() || !node.input(0).has_one_user()) return std::nullopt;
+  const Node& inner = node.input(0).producer();
+  const Integers& permutation = permutation_of(node.output());
+  const auto is_free = [&](Value operand) { return permutes_freely(operand, permutation); };
+  if (!is_pointwise(inner) || !std::ranges::all_of(inner.inputs(), is_free)) return std::nullopt;
+  Values operands = inner.inputs();
+  for (Value& operand : operands) operand = permuted(operand, permutation);
+  return remake_pointwise(inner, operands);
+}
+
 std::optional<Shuffle> shuffle_of(Value reshaped) {
   if (reshaped.op() != Op::Reshape || operand_of(reshaped).op() != Op::Transpose) return std::nullopt;
   const Value transposed = operand_of(reshaped);
@@ -134,9 +146,15 @@ std::optional<Value> fold_pad_into_conv(const Node& node) {
 }  // namespace
 
 Rewrites movement_rewrites() {
-  return {
-      merge_reshapes,    simplify_transpose, reshape_before_transposing, merge_transposes_across_reshape, merge_slices,
-      drop_unread_parts, simplify_concat,    fold_pad_into_conv};
+  return {merge_reshapes,
+          simplify_transpose,
+          dissolve_transpose,
+          reshape_before_transposing,
+          merge_transposes_across_reshape,
+          merge_slices,
+          drop_unread_parts,
+          simplify_concat,
+          fold_pad_into_conv};
 }
 
 }  // namespace kiln

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "ir/view.h"
-#include "ops/builder.h"
 
 namespace kiln {
 namespace {
 
 constexpr int kMostVisits = 64;
+constexpr int64_t kLargestTable = 1 << 14;
 /// Indices are far smaller. Larger numbers might wrap around, which sizes do not.
 constexpr int64_t kLargestCoefficient = int64_t{1} << 24;
 
@@ -33,21 +33,25 @@ Progression sum(Progression a, const Progression& b) {
   return a;
 }
 
+/// Integer weights are tables of indices, such as positions: nothing trains them, so their elements may be relied on.
 std::optional<Progression> fit(Value x) {
-  const std::optional<Shape> elements = known_sizes(x);
-  if (!elements || elements->empty() || !std::ranges::all_of(*elements, is_moderate)) return std::nullopt;
+  const Attributes& attributes = x.producer().attributes();
+  const auto element = [&](int64_t index) {
+    return x.op() == Op::Sizes ? attributes.sizes("values")[index] : Size(attributes.tensor().integer(index));
+  };
+  const int64_t count = x.count().constant();
+  if (count == 0 || count > kLargestTable) return std::nullopt;
   const Integers shape = evaluate(x.shape());
   const Integers strides = dense_strides(shape);
-  Progression result{elements->front(), Shape(x.rank(), 0)};
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (shape[axis] > 1) result.steps[axis] = (*elements)[strides[axis]] - result.first;
-  }
-  for (int64_t index = 0; index < std::ssize(*elements); ++index) {
+  Progression result{element(0), Shape(x.rank(), 0)};
+  for (int64_t index = 0; index < count; ++index) {
+    if (!is_moderate(element(index))) return std::nullopt;
     Size expected = result.first;
     for (int axis = 0; axis < x.rank(); ++axis) {
+      if (index == strides[axis] && shape[axis] > 1) result.steps[axis] = element(index) - result.first;
       expected = expected + result.steps[axis] * (index / strides[axis] % shape[axis]);
     }
-    if (expected != (*elements)[index]) return std::nullopt;
+    if (expected != element(index)) return std::nullopt;
   }
   return result;
 }
@@ -79,6 +83,7 @@ class Analysis {
   std::optional<Progression> derive(const Node& node) {
     switch (node.op()) {
       case Op::Iota: return Progression{0, {1}};
+      case Op::Weight:
       case Op::Constant:
       case Op::Sizes: return fit(node.output());
       case Op::Cast: return of(node.input(0));

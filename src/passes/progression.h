@@ -11,7 +11,7 @@ struct Progression {
   Size first;
   Shape steps;  ///< Zero on axes of size 1.
 
-  /// What a value built from Iota, sizes and small constants holds, if that is a progression.
+  /// What a value built from Iota, sizes and constants holds, if that is a progression.
   static std::optional<Progression> of(Value x);
   /// The first operand of an elementwise node less the second.
   static std::optional<Progression> of_difference(const Node& node);

@@ -31,6 +31,23 @@ TEST(Affine, BatchNormFoldsIntoTheFilter) {
   )"));
 }
 
+TEST(Affine, InstanceNormIgnoresABias) {
+  EXPECT_TRUE(canonicalizes(kLayer, R"(
+    %biased = add %x, %shift
+    %y = normalize %biased axes=(1) epsilon=0.1 centred=1
+  )",
+                            R"(
+    %y = normalize %x axes=(1) epsilon=0.1 centred=1
+  )"));
+}
+
+TEST(Affine, LayerNormNeedsItsBias) {
+  EXPECT_TRUE(is_canonical(kLayer, R"(
+    %biased = add %x, %shift
+    %y = normalize %biased axes=(2) epsilon=0.1 centred=1
+  )"));
+}
+
 TEST(Affine, AProductWithOtherUsersIsNotScaled) {
   EXPECT_TRUE(is_canonical(kLayer, R"(
     %p = matmul %x, %w

@@ -132,6 +132,21 @@ TEST(Layout, PixelsBecomeTokensInPlace) {
   )"));
 }
 
+TEST(Layout, SizesSpelledTwoWaysAreOneAxis) {
+  EXPECT_TRUE(canonicalizes(R"(
+    %length = input "length" f32[n]
+    %x = input "x" f32[b, floor(n + 1, 2), 4]
+  )",
+                            R"(
+    %first = transpose %x permutation=(0, 2, 1)
+    %y = reshape %first shape=[b, 2, 2, floor(max(0, n - 1), 2) + 1]
+  )",
+                            R"(
+    %split = reshape %x shape=[b, floor(max(0, n - 1), 2) + 1, 2, 2]
+    %y = transpose %split permutation=(0, 2, 3, 1)
+  )"));
+}
+
 TEST(Layout, AnOperandInTheOtherLayoutIsTransposedOnce) {
   EXPECT_TRUE(canonicalizes(R"(
     %x = input "x" f32[b, n, m, 4]

@@ -252,6 +252,35 @@ TEST(Indices, IndicesThatWrapPartWayStay) {
   )"));
 }
 
+TEST(Indices, IndicesThatStandStillRepeatOneRow) {
+  EXPECT_TRUE(canonicalizes(kRows, R"(
+    %same = constant i64[] {2}
+    %one_index = reshape %same shape=[1]
+    %places = expand %one_index shape=[m]
+    %y = gather %x, %places axis=0
+  )",
+                            R"(
+    %row = slice %x starts=[2, 0] steps=(1, 1) shape=[1, 6]
+    %y = expand %row shape=[m, 6]
+  )"));
+}
+
+TEST(Movement, AnOuterProductIsBuiltTransposed) {
+  EXPECT_TRUE(canonicalizes(R"(
+    %x = input "x" f32[1, n]
+    %w = weight "w" f32[4, 1]
+  )",
+                            R"(
+    %outer = matmul %w, %x
+    %y = transpose %outer permutation=(1, 0)
+  )",
+                            R"(
+    %column = reshape %x shape=[n, 1]
+    %row = reshape %w shape=[1, 4]
+    %y = multiply %column, %row
+  )"));
+}
+
 TEST(Reshapes, AroundAProjectionCancel) {
   EXPECT_TRUE(canonicalizes(R"(
     %x = input "x" f32[b, n, 4]
