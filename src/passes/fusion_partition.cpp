@@ -21,7 +21,7 @@ namespace {
 constexpr int kCheap = 16;
 constexpr int kMostDuplicated = 40;
 constexpr int kExpensive = kMostDuplicated + 1;
-/// How many regions back a Reduce looks for a sibling over the same domain.
+/// How many regions back work looks for a sibling to share a launch with.
 constexpr int kSiblingReach = 4;
 
 int own_cost(const Node& node) {
@@ -43,6 +43,15 @@ int own_cost(const Node& node) {
 }
 
 bool is_elementwise(const Node& node) { return class_of(node.op()) == OpClass::Elementwise || node.op() == Op::Gelu; }
+
+/// Whether it is better to store this view than the work beneath it, which nothing else reads: the view is then taken
+/// once, and not at every read.
+bool is_better_stored(const Node& view) {
+  if (view.op() != Op::Transpose && view.op() != Op::Slice) return false;
+  Value work = view.input(0);
+  while (work.op() == Op::Reshape && work.has_one_user()) work = work.producer().input(0);
+  return work.has_one_user() && !is_strided(work.op());
+}
 
 bool same_domain(const Node& a, const Node& b) {
   return a.input(0).shape() == b.input(0).shape() && a.attributes().integers("axes") == b.attributes().integers("axes");
@@ -75,14 +84,19 @@ struct Use {
   bool is_aligned() const { return through == nullptr && !repeated && !in_memory; }
 };
 
-struct Facts {
-  const Node* sole_reduce = nullptr;      ///< The Reduce that is the only purpose of this value.
-  bool in_memory = false;                 ///< Whether an anchor or the caller reads it.
-  int latest = -1;                        ///< The last forward region that it depends on.
-  Alignment alignment = Alignment::None;  ///< With that region.
+/// What it takes to evaluate one element of a value. By default, a load.
+struct Effort {
   int cost = 1;
   bool reads_memory = true;
   bool trivial = true;  ///< Whether several regions may each evaluate it.
+};
+
+struct Facts {
+  bool only_reduced = false;              ///< Whether a Reduce is its only purpose.
+  bool in_memory = false;                 ///< Whether an anchor or the caller reads it.
+  int latest = -1;                        ///< The last forward region that it depends on.
+  Alignment alignment = Alignment::None;  ///< With that region.
+  Effort effort;
   std::optional<Time> home;
   std::map<Time, Use> uses;
 };
@@ -130,9 +144,7 @@ class Partitioner {
     const Value value = node.output();
     if (value.has_one_user()) {
       const Node& user = *value.users().front();
-      of(value).sole_reduce = user.op() == Op::Reduce ? &user
-                              : is_anchor(user)       ? nullptr
-                                                      : of(user.output()).sole_reduce;
+      of(value).only_reduced = user.op() == Op::Reduce || (!is_anchor(user) && of(user.output()).only_reduced);
     }
     if (!is_anchor(node)) return;
     for (size_t index = 0; index < node.inputs().size(); ++index) {
@@ -159,7 +171,7 @@ class Partitioner {
       settle(node, facts.latest, alignment);
     } else {
       if (node.op() == Op::Reshape && !awaits_count) facts.alignment = of(node.input(0)).alignment;
-      estimate(node);
+      facts.effort = estimate(node);
     }
   }
 
@@ -207,29 +219,26 @@ class Partitioner {
         alignment = spreads_along_row && group.takes_full_size ? Alignment::Element : Alignment::None;
       }
       // The square in a norm belongs with its Reduce: here it would be a second output, beside what it squares.
-      const bool is_prologue =
-          facts.sole_reduce != nullptr && !operand.has_one_user() && !reduces_like(facts.latest, *facts.sole_reduce);
-      if (alignment == Alignment::None || (is_prologue && alignment == Alignment::Element)) return Alignment::None;
+      const bool is_prologue = facts.only_reduced && !operand.has_one_user() && is_anchor(*group.root);
+      if (alignment == Alignment::None || is_prologue) return Alignment::None;
       result = alignment;
     }
     // Back ends tell a value for each row by its count, which must then be spelled as the Reduce's is.
     return result == Alignment::Row && node.output().count() != group.root->output().count() ? Alignment::None : result;
   }
 
-  /// Works out what it takes to evaluate a node that has no home yet.
-  void estimate(const Node& node) {
-    Facts& facts = of(node.output());
-    if (facts.in_memory) return;
-    facts.cost = own_cost(node);
-    facts.reads_memory = false;
+  Effort estimate(const Node& node) {
+    Effort effort{.cost = own_cost(node), .reads_memory = false};
     for (const Value operand : node.inputs()) {
-      facts.cost = std::min(facts.cost + of(operand).cost, kExpensive);
-      facts.reads_memory = facts.reads_memory || of(operand).reads_memory;
-      facts.trivial = facts.trivial && of(operand).trivial;
+      const Effort below = of(operand).in_memory ? Effort() : of(operand).effort;
+      effort.cost = std::min(effort.cost + below.cost, kExpensive);
+      effort.reads_memory = effort.reads_memory || below.reads_memory;
+      effort.trivial = effort.trivial && below.trivial;
     }
     const bool only_moves =
         (class_of(node.op()) == OpClass::Movement && node.op() != Op::Gather) || is_widening(node.output());
-    facts.trivial = facts.trivial && facts.cost <= kMostDuplicated && (only_moves || !facts.reads_memory);
+    effort.trivial = effort.trivial && effort.cost <= kMostDuplicated && (only_moves || !effort.reads_memory);
+    return effort;
   }
 
   void sweep_backwards(const Node& node) {
@@ -256,21 +265,32 @@ class Partitioner {
     if (node.output().is_constant()) return true;
     if (std::any_of(facts.uses.begin(), facts.uses.end(), [](const auto& use) { return use.second.in_memory; }))
       return false;
-    if (is_strided(node.op()) || facts.trivial) return true;
-    return facts.uses.size() == 1 && (!facts.uses.begin()->second.repeated || facts.cost <= kCheap);
+    if (facts.effort.trivial) return true;
+    if (is_strided(node.op()) && !is_better_stored(node)) return true;
+    return facts.uses.size() == 1 && (!facts.uses.begin()->second.repeated || facts.effort.cost <= kCheap);
   }
 
   Time group_to_store(const Node& node) {
     const auto& [deadline, use] = *of(node.output()).uses.begin();
     if (use.is_aligned() && groups_.at(deadline).may_write(node.output())) return deadline;
-    // Loops of one shape that wait for the same step share a launch.
-    const Time newest{deadline.first, -loop_count_};
-    const auto sibling = groups_.find(newest);
-    if (target_.computes_indices && newest < deadline && sibling != groups_.end() &&
-        sibling->second.root->output().shape() == node.output().shape()) {
-      return newest;
-    }
+    if (const std::optional<Time> host = launch_to_share(node.output(), deadline)) return *host;
     return groups_.emplace(Time{deadline.first, -++loop_count_}, Group{&node, true}).first->first;
+  }
+
+  /// A region just before the deadline that can write the value on the side: a Loop of the same shape, or Rows with
+  /// one row for each of its elements, as the embedding has for an attention mask.
+  std::optional<Time> launch_to_share(Value value, Time deadline) {
+    if (!target_.computes_indices) return std::nullopt;
+    auto group = std::make_reverse_iterator(groups_.lower_bound(deadline));
+    for (int tried = 0; tried < kSiblingReach && group != groups_.rend(); ++tried, ++group) {
+      const auto& [time, candidate] = *group;
+      if (time.first <= of(value).latest) break;
+      const Value root = candidate.root->output();
+      const bool is_loop = time.second < 0;
+      if (is_loop && time.first == deadline.first && root.shape() == value.shape()) return time;
+      if (root.op() == Op::Reduce && root.count() == value.count() && of(value).effort.cost <= kCheap) return time;
+    }
+    return std::nullopt;
   }
 
   const Graph& graph_;

@@ -186,6 +186,11 @@ std::optional<Value> fold_taps(const Node& node, const Target& target) {
   return conv(merge_into_channels(gather(x, cells, axis + 1), axis + 2), merge_into_channels(filter, axis + 2), window);
 }
 
+std::optional<Value> outer_product_to_multiply(const Node& node, const Target& /*target*/) {
+  if (node.op() != Op::MatMul || node.input(0).size(-1) != 1 || node.input(1).size(-2) != 1) return std::nullopt;
+  return node.input(0) * node.input(1);
+}
+
 std::optional<Value> pad_depth(const Node& node, const Target& target) {
   const bool is_linear = node.op() == Op::MatMul && node.input(1).is_constant() && node.input(1).rank() == 2;
   if (!is_linear && !Convolution::match(node, Op::Conv)) return std::nullopt;

@@ -21,6 +21,9 @@ std::optional<Value> fold_strides(const Node& node, const Target& target);
 /// A convolution of few channels takes the taps of its last windowed axis as more channels: 3x3 on 3 becomes 3x1 on 9.
 std::optional<Value> fold_taps(const Node& node, const Target& target);
 
+/// A product of depth one sums nothing.
+std::optional<Value> outer_product_to_multiply(const Node& node, const Target& target);
+
 /// Pads the summed axis of a large convolution, or product with weights, to the target's multiple.
 std::optional<Value> pad_depth(const Node& node, const Target& target);
 

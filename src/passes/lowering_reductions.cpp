@@ -12,11 +12,12 @@ namespace kiln {
 namespace {
 
 /// Rows that lie side by side in memory are reduced together, so that this many count as one.
-constexpr int64_t kAdjacentRows = 32;
+constexpr int64_t kAdjacentRows = 64;
 /// Below this many elements, a row or a bundle of adjacent ones takes less time than another launch.
-constexpr int64_t kLongRow = 1 << 15;
+constexpr int64_t kLongStridedRow = 1 << 15;
+constexpr int64_t kLongContiguousRow = 1 << 17;
+constexpr int64_t kShortestSplitRow = 1024;
 constexpr int64_t kShortestPart = 64;
-constexpr int64_t kMostParts = 512;
 
 /// A reduction's work at the target's optimum, in bundles of adjacent rows.
 struct Work {
@@ -69,8 +70,9 @@ class Split {
         last_axes_.push_back(axes[later] - (axes[last] - axis_) + 1);
     }
     for (const int64_t axis : axes) reduced_[axis] = 1;
-    const double wanted = 2 * static_cast<double>(target.parallel_rows) / Work(merged_, {axis_}, target).bundles;
-    const int64_t most = std::clamp<int64_t>(longest / kShortestPart, 1, kMostParts);
+    // A power of two is more than half of what is wanted, so the first stage is not split again.
+    const double wanted = static_cast<double>(target.parallel_rows) / Work(merged_, {axis_}, target).bundles;
+    const int64_t most = std::max<int64_t>(longest / kShortestPart, 1);
     parts_ = static_cast<int64_t>(
         std::bit_floor(static_cast<uint64_t>(std::clamp<double>(wanted, 1, static_cast<double>(most)))));
   }
@@ -162,7 +164,10 @@ Value row_constant_after(Value value, Op op, const Integers& axes) {
 bool has_few_long_rows(const Shape& domain, const Integers& axes, const Target& target) {
   if (axes.empty()) return false;
   const Work work(domain, axes, target);
-  return work.bundles < static_cast<double>(target.parallel_rows) && work.length * work.width >= kLongRow;
+  const bool is_contiguous = axes.front() + axes.size() == domain.size();
+  const bool is_long = work.length >= kShortestSplitRow &&
+                       work.length * work.width >= (is_contiguous ? kLongContiguousRow : kLongStridedRow);
+  return is_long && 2 * work.bundles <= static_cast<double>(target.parallel_rows);
 }
 
 std::optional<Value> split_long_reduce(const Node& node, const Target& target) {

@@ -1,7 +1,7 @@
 #include "passes/storage.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 
 #include "eval/interpreter.h"
@@ -23,23 +23,22 @@ bool is_product(Op op) { return op == Op::MatMul || op == Op::Conv || op == Op::
 
 /// Infinities and NaNs are left out: they are stored exactly.
 double largest_finite(const Tensor& tensor) {
-  const int64_t count = tensor.count();
-  if (tensor.dtype() == DType::F32) {
-    // Magnitudes are ordered as their bits are.
-    const auto* words = tensor.data<int32_t>();
-    int32_t largest = 0;
-    for (int64_t index = 0; index < count; ++index) {
-      const int32_t magnitude = words[index] & 0x7fffffff;
-      largest = std::max(largest, magnitude < 0x7f800000 ? magnitude : 0);
-    }
-    return std::bit_cast<float>(largest);
+  const Tensor singles = converted(tensor, DType::F32);
+  const auto* elements = singles.data<float>();
+  const int64_t count = singles.count();
+  const auto take = [](float& largest, float element) {
+    const float magnitude = std::abs(element) < INFINITY ? std::abs(element) : 0;
+    largest = std::max(largest, magnitude);
+  };
+  // A whole model's weights pass through here, and a loop of fixed length vectorises.
+  constexpr int kLanes = 16;
+  std::array<float, kLanes> lanes{};
+  int64_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane) take(lanes[lane], elements[index + lane]);
   }
-  double largest = 0;
-  for (int64_t index = 0; index < count; ++index) {
-    if (const double element = tensor.real(index); std::isfinite(element))
-      largest = std::max(largest, std::abs(element));
-  }
-  return largest;
+  for (; index < count; ++index) take(lanes[0], elements[index]);
+  return std::ranges::max(lanes);
 }
 
 }  // namespace
@@ -74,7 +73,12 @@ Storage::Facts Storage::infer(const Node& node) const {
   if (is_widening(value) && node.input(0).dtype() == narrow_) return {Source::Rounded};
 
   facts.magnitude = infer_magnitude(node);
-  if (node.op() == Op::Reduce || node.op() == Op::CumSum) facts.source = std::min(facts.source, Source::Data);
+  facts.is_statistic = node.op() == Op::Reduce || node.op() == Op::CumSum;
+  for (size_t index = 0; index < node.inputs().size(); ++index) {
+    facts.is_statistic =
+        facts.is_statistic || (facts_of(node.input(index)).is_statistic && !repeats_operand(node, index));
+  }
+  if (facts.is_statistic) facts.source = std::min(facts.source, Source::Data);
   if (node.op() == Op::Gather && node.input(0).is_constant() && facts.source != Source::Sizes) {
     const Value table = node.input(0);
     facts.narrows_operands = table.rank() > 1 && table.count().constant() >= kBigTable && fits(table);

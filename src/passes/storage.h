@@ -35,6 +35,7 @@ class Storage {
     Source source = Source::Sizes;
     Magnitude magnitude = Magnitude::Ordinary;
     bool narrows_operands = false;  ///< Of a product, or the table of a Gather.
+    bool is_statistic = false;      ///< A sum or extreme, or made element for element from one.
   };
 
   Facts facts_of(Value value) const;

@@ -102,8 +102,8 @@ TEST(Storage, SquaresAndStatisticsStayWide) {
 
 TEST(Storage, AnglesFromPositionsStayWide) {
   EXPECT_EQ(steps(R"(
-    %positions = input "positions" i64[n, 1]
-    %frequencies = weight "frequencies" f32[1, 8]
+    %positions = input "positions" i64[n, 2]
+    %frequencies = weight "frequencies" f32[2, 8]
     %real = cast %positions dtype=f32
     %angles = matmul %real, %frequencies
     %turned = transpose %angles permutation=(1, 0)
