@@ -22,7 +22,7 @@ demo: build .venv/group-demo ## Rank sentences with a trained model, on the GPU 
 build: .venv/group-build $(if $(HAS_GPU),.venv/group-cuda) ## Build the library, the command and the Python package
 	$(call compile,OFF)
 
-build-tests: debian-test .venv/group-build $(if $(HAS_GPU),.venv/group-cuda) .venv/group-test
+build-tests: debian-test .venv/group-build .venv/group-test .venv/group-cuda
 	$(call compile,ON)
 
 test: build-tests ## Run the tests, with a sample of the whole networks
@@ -57,8 +57,8 @@ format: debian-lint .venv/group-lint ## Format the sources in place
 	$(RUN) ruff check --fix-only
 	$(RUN) ruff format
 
-wheel: .venv/bin/uv ## Build a wheel into dist/
-	$(RUN) uv build --wheel --python .venv
+wheel: .venv/group-build .venv/group-cuda ## Build a wheel with both back ends into dist/
+	$(RUN) uv build --wheel --no-build-isolation --python .venv
 
 clean: ## Remove what was built, and keep what was installed
 	rm -rf build dist
@@ -87,5 +87,7 @@ debian-%:
 
 # .venv/group-NAME records that one of pyproject.toml's dependency groups is installed.
 .venv/group-%: pyproject.toml | .venv/bin/uv
-	.venv/bin/uv pip install --quiet --python .venv --group $*
+	.venv/bin/uv pip install --quiet --python .venv --requirements pyproject.toml --group $* $(EXTRAS)
 	@touch $@
+
+.venv/group-cuda: EXTRAS := --extra cuda

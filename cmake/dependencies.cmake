@@ -22,9 +22,3 @@ kiln_require_headers(build CLI/CLI.hpp fmt/core.h hwy/highway.h nlohmann/json.hp
 if(KILN_TESTS)
   kiln_require_headers(test gmock/gmock.h gtest/gtest.h)
 endif()
-
-# Where CUDA may be: a toolkit, or NVIDIA's wheels in the Python environment.
-set(KILN_CUDA_HINTS ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
-foreach(site ${CMAKE_PREFIX_PATH} ${Python_SITELIB})
-  list(APPEND KILN_CUDA_HINTS ${site}/nvidia/cu13 ${site}/nvidia/cudnn ${site})
-endforeach()

@@ -1,9 +1,10 @@
 # libtensorkiln_cuda.so. It links no CUDA library: each is loaded when first needed.
-find_path(KILN_CUDA_INCLUDE cublasLt.h HINTS ${KILN_CUDA_HINTS} PATHS /usr/local/cuda PATH_SUFFIXES include)
-if(NOT KILN_CUDA OR NOT KILN_CUDA_INCLUDE)
-  message(STATUS "The CUDA back end is left out: it needs the option KILN_CUDA and the headers of CUDA 13")
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
+if(NOT KILN_CUDA OR NOT KILN_CUDA_INCLUDE OR NOT KILN_CUDNN_INCLUDE)
+  message(STATUS "The CUDA back end is left out: it needs the option KILN_CUDA and the headers of CUDA 13 and cuDNN 9")
   return()
 endif()
+set(CMAKE_BUILD_RPATH ${KILN_CUDA_RPATH})
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.h)
 list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/base/scalar.h)
@@ -15,7 +16,7 @@ add_custom_command(
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(kiln_cuda OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
-target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE})
+target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE} ${KILN_CUDNN_INCLUDE})
 target_link_libraries(kiln_cuda PUBLIC kiln_runtime ${CMAKE_DL_LIBS})
 
 add_library(tensorkiln_cuda MODULE)
@@ -25,6 +26,5 @@ target_link_options(tensorkiln_cuda PRIVATE -Wl,--exclude-libs,ALL -Wl,--no-unde
 if(KILN_TESTS)
   add_executable(compile_kernels ${PROJECT_SOURCE_DIR}/tests/tools/compile_kernels.cpp)
   target_link_libraries(compile_kernels PRIVATE kiln_cuda kiln_import kiln_passes)
-  set_target_properties(compile_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH
-                                                   "${KILN_CUDA_INCLUDE}/../lib64;${KILN_CUDA_INCLUDE}/../lib")
+  set_target_properties(compile_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

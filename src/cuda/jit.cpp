@@ -43,6 +43,8 @@ std::vector<std::string> options_for(const Architecture& architecture) {
 }  // namespace
 
 std::string compile_to_cubin(const std::string& source, const Architecture& architecture) {
+  // NVRTC loads this by name, but has no search path that finds it among NVIDIA's wheels. This library has one.
+  static const DynamicLibrary builtins("libnvrtc-builtins.so." + nvrtc_version(), kInstallAdvice);
   if (const char* folder = std::getenv("TENSORKILN_DUMP_KERNELS")) {
     write_file(format("{}/{}.cu", folder, fingerprint(source)), std::array{std::string_view(source)});
   }
