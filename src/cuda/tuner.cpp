@@ -26,9 +26,11 @@ std::vector<SharedCandidate> share(Candidates candidates) {
 
 std::vector<SharedCandidate> offered_candidates(const Problem& problem) {
   std::vector<SharedCandidate> candidates = share(list_candidates(problem));
-  const char* prefix = std::getenv("TENSORKILN_METHOD");
-  const auto is_other = [&](const SharedCandidate& candidate) { return !candidate->name.starts_with(prefix); };
-  if (prefix != nullptr && !std::ranges::all_of(candidates, is_other)) std::erase_if(candidates, is_other);
+  const char* choice = std::getenv("TENSORKILN_METHOD");
+  if (choice == nullptr) return candidates;
+  if (*choice == '#') return {candidates[std::strtoul(choice + 1, nullptr, 10) % candidates.size()]};
+  const auto is_other = [&](const SharedCandidate& candidate) { return !candidate->name.starts_with(choice); };
+  if (!std::ranges::all_of(candidates, is_other)) std::erase_if(candidates, is_other);
   return candidates;
 }
 

@@ -7,7 +7,8 @@ namespace kiln::cuda {
 
 using SharedCandidate = std::shared_ptr<const Candidate>;
 
-// The environment variable TENSORKILN_METHOD keeps only the candidates whose names start with it, where there are any.
+// The environment variable TENSORKILN_METHOD keeps only the candidates whose names start with it, where there are
+// any; or, as "#2", only the candidate at that position, counted round and round.
 
 /// The candidate that is expected to be fastest.
 SharedCandidate expected_candidate(const Problem& problem);

@@ -166,6 +166,12 @@ Candidates loop_candidates(const Problem& problem) {
   }
   const Shape& domain = problem.region.node().output().shape();
   candidates.push_back(loop_candidate(problem, {domain, widest_lanes(problem.region, product(domain))}));
+  // A thread that takes the whole last axis knows each lane's coordinate when it is compiled, which makes a shuffle of a
+  // few channels free of index arithmetic.
+  const auto moves = [](const Node* node) { return class_of(node->op()) == OpClass::Movement && node->op() != Op::Reshape; };
+  if (!domain.empty() && (domain.back() == 16 || domain.back() == 32) && std::ranges::any_of(problem.region.body().nodes(), moves)) {
+    candidates.insert(candidates.begin(), loop_candidate(problem, {domain, static_cast<int>(domain.back().constant())}));
+  }
   if (const std::optional<Tiling> tiling = transposing_tiling(problem.region))
     candidates.push_back(loop_candidate(problem, *tiling));
   return candidates;

@@ -1,0 +1,159 @@
+"""Forces each candidate of the generated kernels and of attention, over odd sizes, against ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import tensorkiln
+
+BOUNDS = {"fp32": 1e-5, "fp16": 2e-3, "bf16": 1.5e-2}
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+@pytest.fixture
+def check_candidates(gpu, save_model, monkeypatch):
+    """Builds with the first, second... candidate of every step until one repeats, and gives the methods that ran."""
+
+    def check(model, weights, feeds, precision, opset=20):
+        path = save_model(model, opset, **weights)
+        session = onnxruntime.InferenceSession(path)
+        expected = [session.run(None, feed) for feed in feeds]
+        seen = set()
+        for position in range(8):
+            monkeypatch.setenv("TENSORKILN_METHOD", f"#{position}")
+            engine = tensorkiln.compile(path, gpu, precision, samples=feeds[:1])
+            methods = {step.method for step in engine.steps}
+            if methods <= seen:
+                break
+            seen |= methods
+            for feed, wanted in zip(feeds, expected, strict=True):
+                for actual, reference in zip(engine.run(feed).values(), wanted, strict=True):
+                    assert actual.shape == reference.shape
+                    error = np.linalg.norm(actual - reference)
+                    assert error <= BOUNDS[precision] * np.linalg.norm(reference), (methods, actual.shape)
+        return seen
+
+    return check
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("channels", "taps", "stride"), [(24, 3, 1), (16, 3, 2), (8, 7, 1), (5, 5, 2)])
+def test_depthwise_convolution_and_pooling(check_candidates, precision, channels, taps, stride):
+    model = f"""g (float[N,{channels},H,W] x) => (float[?,?,?,?] y) {{
+        c = Conv<group={channels}, strides=[{stride},{stride}], auto_pad="SAME_UPPER">(x, w, b)
+        r = Relu(c)
+        y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r) }}"""
+    weights = {"w": normal(channels, 1, taps, taps), "b": normal(channels)}
+    feeds = [{"x": normal(n, channels, h, w)} for n, h, w in [(2, 13, 18), (1, 1, 1), (3, 7, 5)]]
+    assert {"loop:1x2x2", "loop:4x2x2", "loop:8x2x2"} & check_candidates(model, weights, feeds, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("width", [6, 384, 1000, 20000, "W"])
+def test_rows(check_candidates, precision, width):
+    model = f"""g (float[N,{width}] x, float[N,{width}] r) => (float[?,?] y, float[?,?] s, float[?,?] m) {{
+        s = Add(x, r)
+        y = Softmax(s)
+        m = ReduceMax(s, last) }}"""
+    shapes = [(5, 77), (1, 1), (3, 4099)] if width == "W" else [(5, width), (1, width), (37, width)]
+    feeds = [{"x": normal(*shape), "r": normal(*shape)} for shape in shapes]
+    methods = check_candidates(model, {"last": np.array([1])}, feeds, precision)
+    assert any(method.startswith("rows") for method in methods)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("channels", [3, 32, 40])
+def test_norm_over_a_volume(check_candidates, precision, channels):
+    model = f"""g (float[N,S,{channels}] x) => (float[?,?,?] y) {{
+        t = Transpose<perm=[0,2,1]>(x)
+        n = InstanceNormalization(t, scale, shift)
+        y = Transpose<perm=[0,2,1]>(n) }}"""
+    feeds = [{"x": normal(n, length, channels) + 3} for n, length in [(1, 20011), (3, 5), (2, 700)]]
+    methods = check_candidates(model, {"scale": normal(channels), "shift": normal(channels)}, feeds, precision)
+    assert any(method.startswith("rows") for method in methods)
+
+
+MASKS = {
+    "none": ("", "u = Identity(s)"),
+    "keys": (", bool[B,1,1,K] m", "a = Where(m, zero, lowest) u = Add(s, a)"),
+    "infinite": (", bool[B,1,1,K] m", "a = Where(m, zero, infinite) u = Add(s, a)"),
+    "full": (", float[1,4,Q,K] m", "u = Add(s, m)"),
+}
+
+
+def attention_feed(mask, batch, queries, keys, depth, width):
+    feed = {"q": normal(batch, 4, queries, depth), "k": normal(batch, 4, depth, keys), "v": normal(batch, 4, keys, width)}
+    if mask == "full":
+        feed["m"] = normal(1, 4, queries, keys)
+    elif mask != "none":
+        # The last sequence is masked altogether.
+        lengths = np.linspace(keys, 0, batch).astype(int)
+        feed["m"] = (np.arange(keys) < lengths[:, None]).reshape(batch, 1, 1, keys)
+    return feed
+
+
+@pytest.mark.parametrize(
+    ("mask", "precision", "depth", "width", "optimum"),
+    [
+        ("none", "fp16", 64, 64, (1, 128, 128)),
+        ("keys", "fp16", 64, 64, (1, 197, 197)),
+        ("keys", "bf16", 32, 32, (140, 70, 70)),
+        ("infinite", "fp16", 80, 40, (3, 9, 300)),
+        ("full", "fp16", 26, 26, (2, 49, 49)),
+        ("full", "bf16", 128, 128, (1, 33, 100)),
+        ("none", "fp16", 160, 256, (1, 20, 40)),
+    ],
+)
+def test_attention(check_candidates, mask, precision, depth, width, optimum):
+    mask_input, masking = MASKS[mask]
+    model = f"""g (float[B,4,Q,{depth}] q, float[B,4,{depth},K] k, float[B,4,K,{width}] v {mask_input})
+        => (float[?,?,?,?] y) {{
+        p = MatMul(q, k)
+        s = Mul(p, scale)
+        {masking}
+        w = Softmax(u)
+        n = IsNaN(w)
+        z = Where(n, zero, w)
+        y = MatMul(z, v) }}"""
+    constants = {"scale": depth**-0.5, "zero": 0, "lowest": np.finfo(np.float32).min, "infinite": -np.inf}
+    weights = {name: np.array(value, np.float32) for name, value in constants.items() if name in model}
+    feeds = [attention_feed(mask, *sizes, depth, width) for sizes in [optimum, (1, 1, 1), (3, 37, 261)]]
+    assert any(method.startswith("attention") for method in check_candidates(model, weights, feeds, precision))
+
+
+@pytest.mark.parametrize("length", [50, 300])
+def test_causal_attention_with_shared_key_heads(check_candidates, length):
+    model = """g (float[B,6,S,64] q, float[B,2,S,64] k, float[B,2,S,64] v) => (float[?,?,?,?] y) {
+        y = Attention<is_causal=1>(q, k, v) }"""
+    sizes = [(2, length), (1, 1), (1, 131)]
+    feeds = [{"q": normal(b, 6, s, 64), "k": normal(b, 2, s, 64), "v": normal(b, 2, s, 64)} for b, s in sizes]
+    assert any(method.startswith("attention") for method in check_candidates(model, {}, feeds, "fp16", opset=23))
+
+
+def test_sizes_that_depend_on_data_stay_on_the_device(check_candidates):
+    model = """g (float[N,16] x, float[N] score) => (float[?,?] y, float[?,?] total) {
+        keep = Greater(score, zero)
+        rows = Compress<axis=0>(x, keep)
+        p = MatMul(rows, w)
+        y = Softmax(p)
+        total = ReduceSum(y, first) }"""
+    weights = {"zero": np.array(0, np.float32), "w": normal(16, 24), "first": np.array([0])}
+    feeds = [{"x": normal(n, 16), "score": normal(n) + shift} for n, shift in [(100, 0), (7, -9), (3001, 1)]]
+    assert "sequence" in check_candidates(model, weights, feeds, "fp32")
+
+
+def test_results_repeat_bit_for_bit_with_dependent_launch_on_and_off(gpu, save_model, monkeypatch):
+    layer = "p{1} = MatMul(x{0}, w) s{1} = Add(p{1}, x{0}) x{1} = LayerNormalization(s{1}, scale)"
+    layers = " ".join(layer.format(number, number + 1) for number in range(8))
+    model = f"g (float[N,256] x0) => (float[?,?] x8) {{ {layers} }}"
+    engine = tensorkiln.compile(save_model(model, w=normal(256, 256) / 16, scale=normal(256)), gpu, "fp16")
+    engine.save(path := save_model(model).with_suffix(".kiln"))
+    feed = {"x0": normal(77, 256)}
+    first = engine.run(feed)["x8"]
+    assert all(np.array_equal(engine.run(feed)["x8"], first) for _ in range(20))
+    monkeypatch.setenv("TENSORKILN_DEPENDENT_LAUNCH", "0")
+    assert np.array_equal(tensorkiln.load(path, gpu).run(feed)["x8"], first)
