@@ -42,6 +42,11 @@ class CudaBackend final : public Backend {
     copy_memory(to.data, from.data, bytes);
   }
 
+  void synchronize() override {
+    const CurrentContext current(device_.context);
+    KILN_CUDA_UNCHECKED(cuCtxSynchronize);
+  }
+
  private:
   Device device_;
   std::string nvrtc_version_;
