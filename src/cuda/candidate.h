@@ -45,6 +45,11 @@ class Launcher {
   virtual void* output(int index) = 0;
   virtual void* constant(int index) const = 0;  ///< By position among the candidate's `constants`.
   virtual void* workspace() const = 0;
+  /// The next `prefetch_bytes` that a later step asks for, if any.
+  virtual std::span<const char> upcoming_weights() const = 0;
+  /// For a step that can visit its rows in either order: whether to start at the end, which is where the step before it
+  /// finished and what the L2 cache still holds. Steps that do not ask are taken to go forwards.
+  virtual bool choose_backwards() = 0;
   /// Launches one of the candidate's `kernels`, as a dependent launch where the device has it. `extra` holds the
   /// parameters that follow `Arguments`.
   virtual void launch(int kernel, const Geometry& geometry, std::span<const std::span<const std::byte>> extra) = 0;
@@ -60,6 +65,8 @@ class Launcher {
 struct Invocation {
   int64_t workspace_bytes = 0;
   std::function<void(Launcher&)> record;
+  /// How much of the candidate's first constant an earlier step should bring into the L2 cache. A multiple of 16.
+  int64_t prefetch_bytes = 0;
 };
 
 /// A constant input of the step, in the form that a candidate wants on the device.

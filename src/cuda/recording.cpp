@@ -67,15 +67,27 @@ class Recording::Recorder final : public Launcher {
     arena_ = static_cast<std::byte*>(arena.get());
   }
 
-  void record(const Work& work) {
-    method_ = work.method;
-    work.invocation.record(*this);
+  /// Records the first of what remains.
+  void record(std::span<const Work> remaining) {
+    method_ = remaining.front().method;
+    later_ = remaining.subspan(1);
+    came_backwards_ = std::exchange(goes_backwards_, false);
+    remaining.front().invocation.record(*this);
     for (const int slot : std::exchange(staged_outputs_, {})) copy(slot, false);
   }
 
   CUstream stream() const override { return scratch_.stream.get(); }
   void* constant(int index) const override { return method_->constants.at(index).get(); }
   void* workspace() const override { return arena_ + plan_.bytes; }
+
+  bool choose_backwards() override { return goes_backwards_ = !came_backwards_; }
+
+  std::span<const char> upcoming_weights() const override {
+    const auto next = std::ranges::find_if(later_, [](const Work& item) { return item.invocation.prefetch_bytes > 0; });
+    if (next == later_.end()) return {};
+    return {static_cast<const char*>(next->method->constants.front().get()),
+            static_cast<size_t>(next->invocation.prefetch_bytes)};
+  }
 
   void* input(int index) override {
     const int slot = step().reads.at(index);
@@ -202,6 +214,9 @@ class Recording::Recorder final : public Launcher {
   bool dependent_;
   std::byte* arena_;
   const Method* method_ = nullptr;
+  std::span<const Work> later_;
+  bool came_backwards_ = false;
+  bool goes_backwards_ = false;
   std::map<int, void*> staged_;
   std::set<int> staged_outputs_;
 };
@@ -218,7 +233,7 @@ Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& s
   // Relaxed, so that this thread and others may allocate meanwhile.
   KILN_CUDA(cuStreamBeginCapture, recorder.stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
   try {
-    for (const Work& item : work) recorder.record(item);
+    for (size_t index = 0; index < work.size(); ++index) recorder.record(work.subspan(index));
   } catch (...) {
     end_capture();
     throw;

@@ -16,6 +16,7 @@ namespace {
 using hopper::Axes;
 using hopper::Config;
 
+constexpr int64_t kMostPrefetched = int64_t{8} << 20;  // Bytes. More would push activations out of the cache.
 constexpr size_t kMostCandidates = 5;
 constexpr double kSlowestOffered = 1.25;  // Times the best estimate.
 
@@ -153,12 +154,18 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
     const Geometry geometry{
         {grid_size(config, extents, multiprocessors), 1, 1}, config.threads(), config.shared_bytes(), config.cluster()};
     const auto record = [=, index = match.input_index, offset = match.offset.evaluate(sizes)](Launcher& launcher) {
+      const std::span<const char> upcoming = launcher.upcoming_weights();
       const hopper::Parameters parameters{.weights = static_cast<const char*>(launcher.constant(0)),
-                                          .extents = extents};
+                                          .upcoming = upcoming.data(),
+                                          .upcoming_bytes = static_cast<int>(upcoming.size()),
+                                          .extents = extents,
+                                          .tile_height = config.tile_height(extents),
+                                          .backwards = launcher.choose_backwards()};
       launcher.launch_with(0, geometry, parameters,
                            tensor_map_of(config, input, static_cast<uint16_t*>(launcher.input(index)) + offset));
     };
-    return Invocation{0, record};
+    const auto weight_bytes = static_cast<int64_t>(2 * hopper::WeightLayout(config).elements());
+    return Invocation{0, record, std::min(weight_bytes, kMostPrefetched)};
   };
   return {"hopper:" + name_of(config), {kernel_of(problem, config, match.dtype)}, {packing_of(match, config)}, bind};
 }

@@ -57,9 +57,8 @@ std::string source_of(const Config& c) {
 int grid_size(const Config& config, const Extents& extents, int multiprocessors) {
   const int jobs = config.jobs(extents);
   if (!config.persistent) return jobs * config.cluster();
-  int clusters = multiprocessors / config.cluster();
-  if (config.resident()) clusters = std::max(clusters / config.column_tiles(), 1) * config.column_tiles();
-  return std::min(jobs, clusters) * config.cluster();
+  const int multiple = config.resident() ? config.column_tiles() : 1;
+  return std::min(jobs, std::max(multiprocessors / multiple, 1) * multiple);
 }
 
 bool can_fetch(const Config& config, const Input& input) {
@@ -78,6 +77,7 @@ bool can_fetch(const Config& config, const Input& input) {
 CUtensorMap tensor_map_of(const Config& config, const Input& input, void* address) {
   const Product& product = config.product;
   const int axes = config.fetch == Fetch::Matrix ? 0 : config.fetch == Fetch::Halo ? 3 : product.rank;
+  const int height = config.tile_height(extents_of(product, input));
   std::array<cuuint64_t, 5> sizes{cuuint64_t(product.channels)}, strides{cuuint64_t(input.pitch) * 2};
   std::array<cuuint32_t, 5> box{cuuint32_t(config.slice_depth)}, steps{1, 1, 1, 1, 1};
   for (int i = 0; i < axes; ++i) {
@@ -86,15 +86,15 @@ CUtensorMap tensor_map_of(const Config& config, const Input& input, void* addres
     box[i + 1] = innermost_first(config.halo())[i];
     steps[i + 1] = innermost_first(product.stride)[i];
   }
-  sizes[axes + 1] = config.fetch == Fetch::Matrix ? input.batch * input.size.volume() : input.batch;
-  box[axes + 1] = config.fetch == Fetch::Matrix ? config.tile_rows : 1;
+  sizes[axes + 1] = input.batch;
+  box[axes + 1] = config.fetch == Fetch::Matrix ? height : 1;
 
   CUtensorMap map;
   if (config.fetch == Fetch::Im2col) {
     const Corners corners = corners_of(product, input);
     KILN_CUDA(cuTensorMapEncodeIm2col, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes + 2, address, sizes.data(),
-              strides.data(), corners.first.data(), corners.last.data(), config.slice_depth, config.tile_rows,
-              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(config), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+              strides.data(), corners.first.data(), corners.last.data(), config.slice_depth, height, steps.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(config), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
     KILN_CUDA(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes + 2, address, sizes.data(),

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <set>
+#include <tuple>
 
 #include "base/format.h"
 
@@ -69,11 +70,11 @@ std::vector<Config> row_tilings(const Product& product) {
 
 bool is_sensible(const Config& c) {
   const int spare_registers = c.consumer_registers() - c.bands() * c.tile_columns / 2;
-  const bool is_alone = c.split == 1 && c.multicast == 1 && c.occupancy == 1;
+  const bool is_alone = c.split == 1 && c.occupancy == 1;
   // Sharing the weights pays only where a large tile's operands queue at the multiprocessor's port.
-  const bool may_multicast = c.fetch == Fetch::Matrix && c.split == 1 && c.occupancy == 1 && c.tile_columns >= 128;
+  const bool may_multicast = c.fetch == Fetch::Matrix && !c.persistent && is_alone && c.tile_columns >= 128;
   return spare_registers >= (c.fetch == Fetch::Halo ? 56 : 40) && c.tile_columns < 2 * c.product.columns + 16 &&
-         (c.multicast == 1 || may_multicast) && (is_alone || c.multicast > 1 || !c.persistent);
+         (c.multicast == 1 || may_multicast) && (is_alone || !c.persistent);
 }
 
 /// Gives the rings as many stages as fit, or says that too few do. A stage is handed back only when the next is full.
@@ -94,7 +95,7 @@ bool fit_rings(Config& c, bool resident) {
   const auto grow_weights = [&] { return grow(c.weight_stages, std::min(c.steps(), kMostStages)); };
   // The ring that looks fewer slices ahead grows first.
   const auto inputs_lag = [&] {
-    return (c.input_stages - 1) * c.fill_slices() < (c.weight_stages - 1) * c.step_slices;
+    return (c.input_stages - 1) * c.fill_slices() <= (c.weight_stages - 1) * c.step_slices;
   };
   while (inputs_lag() ? grow_inputs() || grow_weights() : grow_weights() || grow_inputs()) {
   }
@@ -128,6 +129,10 @@ Estimate best_pipeline(const Config& tiling, const Workload& workload) {
   return best;
 }
 
+auto traits_of(const Config& c) {
+  return std::tuple(c.fetch, c.tile_rows, c.tile_columns, c.persistent, c.split, c.multicast, c.occupancy);
+}
+
 }  // namespace
 
 std::vector<Config> list_tilings(const Workload& workload) {
@@ -137,6 +142,7 @@ std::vector<Config> list_tilings(const Workload& workload) {
   std::vector<Estimate> estimates;
   for (const Config& tiling : vary(tilings, &Config::occupancy, {1, 2})) {
     if (!is_sensible(tiling)) continue;
+    if (tiling.persistent && tiling.jobs(workload.extents) <= workload.multiprocessors) continue;
     const Estimate estimate = best_pipeline(tiling, workload);
     // With room for two blocks anyway, occupancy 2 is the same kernel.
     const bool is_twin = !tiling.persistent && tiling.warpgroups == 1 && tiling.cluster() == tiling.split &&
@@ -144,8 +150,11 @@ std::vector<Config> list_tilings(const Workload& workload) {
     if (std::isfinite(estimate.cycles) && !is_twin) estimates.push_back(estimate);
   }
   std::ranges::stable_sort(estimates, {}, &Estimate::cycles);
+  // Variants that differ only in the number of teams or the shape of the box run much alike.
   tilings.clear();
-  for (const Estimate& estimate : estimates) tilings.push_back(estimate.config);
+  for (const auto& [config, cycles] : estimates) {
+    if (std::ranges::find(tilings, traits_of(config), traits_of) == tilings.end()) tilings.push_back(config);
+  }
   return tilings;
 }
 
@@ -158,7 +167,7 @@ std::string name_of(const Config& c) {
   if (c.teams > 1) name += format(":teams{}", c.teams);
   if (c.split > 1) name += format(":split{}", c.split);
   if (c.multicast > 1) name += ":multicast";
-  return c.occupancy > 1 ? name + ":light" : name;
+  return name + (c.occupancy > 1 ? ":half" : ":whole");
 }
 
 }  // namespace kiln::hopper

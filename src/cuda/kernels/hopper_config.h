@@ -67,7 +67,7 @@ struct Config {
   int teams = 1;      ///< Teams take turns at the tensor cores, so that one's epilogue hides behind another's products.
   int split = 1;      ///< Blocks in a cluster that share the slices of one tile.
   int multicast = 1;  ///< Blocks in a cluster that share the weights of their tiles. Excludes `split`.
-  bool persistent = true;  ///< Whether a block takes many tiles. Needed by `teams`, excluded by `split`.
+  bool persistent = true;  ///< Whether a block takes many tiles. Needed by `teams`; excludes clusters.
   int occupancy = 1;       ///< Blocks for which a multiprocessor must have registers.
 
   constexpr bool operator==(const Config&) const = default;
@@ -83,7 +83,7 @@ struct Config {
   /// Whether the weights are loaded once and stay. All tiles of a block then have the same columns.
   constexpr bool resident() const { return weight_stages >= steps(); }
 
-  constexpr bool unrolled() const { return !persistent && steps() <= 24; }
+  constexpr bool unrolled() const { return !persistent && slices() * slice_depth / 16 * bands() <= 108; }
 
   // A band is the 64 rows of one wgmma. A piece is `run` neighbouring columns of one row in each thread of a warp.
   constexpr int bands() const { return divide_up(tile_rows, 64 * warpgroups); }
@@ -102,6 +102,10 @@ struct Config {
   constexpr int column_tiles() const { return divide_up(product.columns, tile_columns); }
   constexpr int row_tiles(const Extents& extents) const {
     return fetch == Fetch::Halo ? extents.batch * boxes(extents.output).volume() : divide_up(extents.rows(), tile_rows);
+  }
+  /// The rows that a tile really has, Halo aside. They are spread evenly, since TMA is slow to fill in missing ones.
+  constexpr int tile_height(const Extents& extents) const {
+    return divide_up(extents.rows(), pad_to(row_tiles(extents), multicast));
   }
   /// A job is the work of one cluster between two epilogues: a tile, or `multicast` of them one above the other.
   constexpr int jobs(const Extents& extents) const { return divide_up(row_tiles(extents), multicast) * column_tiles(); }
@@ -142,9 +146,12 @@ struct Config {
 };
 
 struct Parameters {
-  const char* weights = nullptr;  ///< As `pack_weights` lays them out.
+  const char* weights = nullptr;   ///< As `pack_weights` lays them out.
+  const char* upcoming = nullptr;  ///< A later kernel's weights, to be brought into the L2 cache.
+  int upcoming_bytes = 0;
   Extents extents;
-  int backwards = 0;  ///< Whether to start with the last rows, which the previous kernel left in the L2 cache.
+  int tile_height = 0;
+  int backwards = 0;  ///< Whether to start with the last rows.
 };
 
 }  // namespace kiln::hopper

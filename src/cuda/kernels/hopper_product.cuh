@@ -1,8 +1,8 @@
 // Matrix products with constant weights, and convolutions, on sm_90a. hopper_config.h has the vocabulary.
 //
 // A block has one warp that fetches input, one that fetches weights, and teams of warp groups that multiply and run the
-// epilogue. The weights do not depend on the previous kernel, so they are on their way while it still runs. A cluster
-// takes every n-th job; one that splits the sum takes a single job.
+// epilogue. The weights do not depend on the previous kernel, so they are on their way while it still runs. A
+// persistent block takes every n-th tile; otherwise a cluster takes a single job.
 #pragma once
 
 #include "hopper_output.cuh"
@@ -15,11 +15,11 @@ class Block {
   static constexpr int teams = config.teams, team_warps = config.team_warps(), multicast = config.multicast;
   static constexpr int line_bytes = config.line_bytes(), slice_bytes = config.tile_columns * line_bytes;
   static constexpr uint32_t cluster = config.cluster(), column_tiles = config.column_tiles();
-  static constexpr uint64_t pitch = uint64_t(column_tiles) * slice_bytes;  // From one slice of the weights to the next.
   static constexpr bool resident = config.resident(), persistent = config.persistent;
   static constexpr bool unrolled = config.unrolled();
-  static_assert(config.split == 1 || (teams == 1 && multicast == 1));
   static constexpr int input_bytes = config.input_stage_bytes(), step_bytes = config.step_bytes();
+  static constexpr int step_depths = config.step_slices * config.slice_depth / 16;  // A wgmma is 16 deep.
+  static_assert(persistent ? cluster == 1 : teams == 1 && (config.split == 1 || multicast == 1));
 
  public:
   __device__ Block(const Parameters& parameters, char* shared)
@@ -47,7 +47,6 @@ class Block {
 #pragma unroll(unrolled ? fills : 1)
       for (int fill = 0; fill < fills; ++fill, inputs_.advance()) {
         inputs_.wait_until_empty();
-        inputs_.full().arrive_expecting(config.fill_bytes());
         tile.fetch(address(0) + inputs_.stage() * input_bytes, input, part() * fills + fill, inputs_.full());
         // Any sooner, and the kernel after the next would compete with this one for room.
         if (fill == 0) release_consumers();
@@ -59,13 +58,13 @@ class Block {
   /// With multicast, each block fetches its share of every slice for all.
   __device__ void fetch_weights() {
     constexpr int share = slice_bytes / multicast;
+    constexpr uint64_t pitch = uint64_t(column_tiles) * slice_bytes;
     const uint32_t offset = rank() % multicast * share;
     for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
       const char* from =
           parameters_.weights + part() * config.slices() * pitch + job % column_tiles * slice_bytes + offset;
-#pragma unroll 1
+#pragma unroll(unrolled ? steps : 1)
       for (int step = 0; step < steps; ++step, weights_.advance()) {
-        if (step == config.weight_stages && job == first_job()) prefetch_weights(from - offset, job);
         weights_.wait_until_empty();
         weights_.full().arrive_expecting(step_bytes);
         const uint32_t to = address(config.weights_offset()) + weights_.stage() * step_bytes + offset;
@@ -76,10 +75,7 @@ class Block {
       }
       if (resident || !persistent) break;
     }
-    // The block must outlive the other blocks' arrivals at its barriers.
-    if (multicast > 1 && persistent && !resident) {
-      for (int stage = 0; stage < config.weight_stages; ++stage, weights_.advance()) weights_.wait_until_empty();
-    }
+    prefetch_upcoming();
   }
 
   template <class Epilogue>
@@ -112,7 +108,7 @@ class Block {
   /// Columns vary fastest, so that the blocks that read the same input do so at the same time.
   __device__ Tile<config> tile_of(uint32_t job) const {
     const uint32_t place = (parameters_.backwards ? jobs_ - 1 - job : job) / column_tiles;
-    return Tile<config>(parameters_.extents, place * multicast + rank() % multicast);
+    return Tile<config>(parameters_, place * multicast + rank() % multicast);
   }
 
   template <class Epilogue>
@@ -126,13 +122,10 @@ class Block {
     }
   }
 
-  /// Brings the slices that did not fit the ring into the L2 cache. Tiles with the same columns share the work.
-  __device__ void prefetch_weights(const char* from, uint32_t job) const {
-    constexpr uint32_t slices = (steps - config.weight_stages) * config.step_slices;
-    const uint32_t sharers = max(min(jobs_, clusters()) / column_tiles, 1u) * multicast;
-    for (uint32_t slice = job / column_tiles * multicast + rank() % multicast; slice < slices; slice += sharers) {
-      prefetch_into_l2(from + slice * pitch, slice_bytes);
-    }
+  __device__ void prefetch_upcoming() const {
+    const int share = pad_to(parameters_.upcoming_bytes / gridDim.x + 1, 128), begin = blockIdx.x * share;
+    const int bytes = min(share, parameters_.upcoming_bytes - begin);
+    if (bytes > 0) prefetch_into_l2(parameters_.upcoming + begin, bytes);
   }
 
   __device__ void skip_tiles(uint32_t count) {
@@ -151,11 +144,10 @@ class Block {
       for (int step = 0; step < fill_steps; ++step, weights_.advance()) {
         const bool started = fill > 0 || step > 0;
         wait_for_both(inputs_.full(), inputs_.lap(), weights_.full(), resident ? 0 : weights_.lap());
-        begin_products();
-        multiply_step(sums, step, warpgroup);
         const bool refill_input = step == 0 && (persistent || fill - 1 + config.input_stages < fills);
         const bool refill_weights =
             !resident && (persistent || fill * fill_steps + step - 1 + config.weight_stages < steps);
+        multiply_step(sums, step, warpgroup);
         if (started && (refill_input || refill_weights)) {
           await_products<1>();
           if (elected()) {
@@ -182,16 +174,15 @@ class Block {
     const auto input = Rows::Matrix::at(address(0)) + Rows::band_offset(warpgroup * config.bands()) +
                        inputs_.stage() * input_bytes + Rows::slice_offset(step * config.step_slices);
     const auto weight = SharedMatrix<line_bytes>::at(address(config.weights_offset())) + weights_.stage() * step_bytes;
+    begin_products();
 #pragma unroll
-    for (int slice = 0; slice < config.step_slices; ++slice) {
+    for (int depth = 0; depth < step_depths; ++depth) {
+      const int slice = 32 * depth / line_bytes, byte = 32 * depth % line_bytes;
 #pragma unroll
-      for (int byte = 0; byte < line_bytes; byte += 32) {
-#pragma unroll
-        for (int band = 0; band < config.bands(); ++band) {
-          const auto a = input + (Rows::band_offset(band) + Rows::slice_offset(slice) + byte);
-          const auto b = weight + (slice * slice_bytes + byte);
-          multiply(Element{}, sums[band], a.descriptor(), b.descriptor());
-        }
+      for (int band = 0; band < config.bands(); ++band) {
+        const auto a = input + (Rows::band_offset(band) + Rows::slice_offset(slice) + byte);
+        const auto b = weight + (slice * slice_bytes + byte);
+        multiply(Element{}, sums[band], a.descriptor(), b.descriptor());
       }
     }
     commit_products();

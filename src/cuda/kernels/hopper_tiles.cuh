@@ -12,7 +12,10 @@ class LinearTile {
  public:
   using Matrix = SharedMatrix<config.line_bytes()>;
 
-  __device__ LinearTile(const Extents& extents, int index) : first_(index * config.tile_rows), rows_(extents.rows()) {
+  __device__ LinearTile(const Parameters& parameters, int index)
+      : first_(index * parameters.tile_height), height_(parameters.tile_height) {
+    const Extents& extents = parameters.extents;
+    end_ = min(first_ + height_, extents.rows());
     if constexpr (config.fetch == Fetch::Im2col) {
       constexpr Axes stride = config.product.stride;
       const Axes at = extents.output.unravel(unsigned(first_) % extents.output.volume()), padding = extents.padding;
@@ -23,6 +26,7 @@ class LinearTile {
 
   __device__ void fetch(uint32_t to, const TensorMap& input, uint32_t fill, Barrier done) const {
     constexpr Config c = config;
+    done.arrive_expecting(height_ * c.step_slices * c.line_bytes());
 #pragma unroll
     for (int i = 0; i < c.step_slices; ++i) {
       const uint32_t slice = fill * c.step_slices + i, channel = slice / c.taps() * c.slice_depth;
@@ -40,10 +44,10 @@ class LinearTile {
   __device__ static uint32_t band_offset(uint32_t band) { return band * 64 * config.line_bytes(); }
 
   /// The output row of a row of the tile, or -1 if it has none.
-  __device__ int output_row(uint32_t row) const { return first_ + int(row) < rows_ ? first_ + int(row) : -1; }
+  __device__ int output_row(uint32_t row) const { return first_ + int(row) < end_ ? first_ + int(row) : -1; }
 
  private:
-  int first_, rows_;
+  int first_, height_, end_;
   int image_ = 0;
   Axes corner_;
 };
@@ -54,15 +58,16 @@ class HaloTile {
  public:
   using Matrix = SharedMatrix<config.line_bytes(), config.halo().x * config.line_bytes()>;
 
-  __device__ HaloTile(const Extents& extents, uint32_t index) : extents_(extents) {
+  __device__ HaloTile(const Parameters& parameters, uint32_t index) : extents_(parameters.extents) {
     constexpr Config c = config;
-    const Axes boxes = c.boxes(extents.output), at = boxes.unravel(index % boxes.volume());
+    const Axes boxes = c.boxes(extents_.output), at = boxes.unravel(index % boxes.volume());
     image_ = index / boxes.volume();
     first_ = {at.z * c.box().z, at.y * c.box().y, at.x * c.box().x};
   }
 
   __device__ void fetch(uint32_t to, const TensorMap& input, uint32_t fill, Barrier done) const {
     const Axes padding = extents_.padding, corner{first_.z - padding.z, first_.y - padding.y, first_.x - padding.x};
+    done.arrive_expecting(config.fill_bytes());
     copy_box(to, input, fill * config.slice_depth, corner, image_, done);
   }
 
