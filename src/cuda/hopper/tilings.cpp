@@ -68,13 +68,21 @@ std::vector<Config> row_tilings(const Product& product) {
   return configs;
 }
 
+/// Whether a smaller tile, with stores as wide, would need no more tiles.
+bool is_oversized(const Config& c, const Extents& extents) {
+  const int narrower = c.tile_columns - (c.run() == 8 && c.tile_columns > 32 ? 32 : 16);
+  const bool too_wide = narrower > 0 && narrower * c.column_tiles() >= c.product.columns;
+  const bool too_high = c.fetch != Fetch::Halo && c.tile_rows > 32 && 2 * c.tile_height(extents) <= c.tile_rows;
+  return too_wide || too_high;
+}
+
 bool is_sensible(const Config& c) {
   const int spare_registers = c.consumer_registers() - c.bands() * c.tile_columns / 2;
   const bool is_alone = c.split == 1 && c.occupancy == 1;
   // Sharing the weights pays only where a large tile's operands queue at the multiprocessor's port.
   const bool may_multicast = c.fetch == Fetch::Matrix && !c.persistent && is_alone && c.tile_columns >= 128;
-  return spare_registers >= (c.fetch == Fetch::Halo ? 56 : 40) && c.tile_columns < 2 * c.product.columns + 16 &&
-         (c.multicast == 1 || may_multicast) && (is_alone || !c.persistent);
+  return spare_registers >= (c.fetch == Fetch::Halo ? 56 : 40) && (c.multicast == 1 || may_multicast) &&
+         (is_alone || !c.persistent);
 }
 
 /// Gives the rings as many stages as fit, or says that too few do. A stage is handed back only when the next is full.
@@ -141,7 +149,7 @@ std::vector<Config> list_tilings(const Workload& workload) {
   tilings = vary(vary(tilings, &Config::split, {1, 2, 3, 4, 8}), &Config::multicast, {1, 2});
   std::vector<Estimate> estimates;
   for (const Config& tiling : vary(tilings, &Config::occupancy, {1, 2})) {
-    if (!is_sensible(tiling)) continue;
+    if (!is_sensible(tiling) || is_oversized(tiling, workload.extents)) continue;
     if (tiling.persistent && tiling.jobs(workload.extents) <= workload.multiprocessors) continue;
     const Estimate estimate = best_pipeline(tiling, workload);
     // With room for two blocks anyway, occupancy 2 is the same kernel.
