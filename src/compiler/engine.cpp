@@ -72,7 +72,7 @@ std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& back
   log(Severity::Progress, "fusing the graph into steps");
   std::unique_ptr<Graph> graph = file.graph();
   Target target = backend.target(file.precision);
-  target.optimum = choose_optimum(Signature(*graph), file.profiles);
+  if (!file.profiles.empty()) target.optimum = choose_optimum(Signature(*graph), file.profiles);
   lower(*graph, target);
   return graph;
 }

@@ -10,9 +10,6 @@
 namespace kiln {
 namespace {
 
-/// Stands for a symbol that has no optimum.
-constexpr int64_t kUnknownSize = 64;
-
 std::optional<Value> inline_unclaimed(const Node& node, const Target& target) {
   if (class_of(node.op()) != OpClass::Composite) return std::nullopt;
   if (target.claims && target.claims(node)) return std::nullopt;
@@ -21,12 +18,12 @@ std::optional<Value> inline_unclaimed(const Node& node, const Target& target) {
 
 }  // namespace
 
-int64_t at_optimum(const Size& size, const Target& target) {
-  const Size known = size.substitute([&](const std::string& name) {
-    const auto optimum = target.optimum.find(name);
-    return optimum == target.optimum.end() ? kUnknownSize : optimum->second.high;
-  });
-  return std::max<int64_t>(known.constant(), 1);
+int64_t at_optimum(const Size& size, const Target& target, int64_t unknown) {
+  std::set<std::string> symbols;
+  size.collect_symbols(symbols);
+  Bindings sizes = target.optimum;
+  for (const std::string& symbol : symbols) sizes.emplace(symbol, Range{unknown, unknown});
+  return std::clamp<int64_t>(size.range(sizes).high, 1, Size::kLargest);
 }
 
 void specialize(Graph& graph, const Target& target) {

@@ -173,9 +173,10 @@ std::optional<Value> fold_taps(const Node& node, const Target& target) {
   const int64_t step = left == 1 ? std::exchange(window.strides[axis], 1) : 1;
   const Size length = (positions[axis] - 1) * window.strides[axis] + (left - 1) * folded * dilation + 1;
 
-  Graph& graph = node.graph();
-  const Value cells = reshape(iota(graph, length), {length, 1}) * static_cast<double>(step) +
-                      iota(graph, folded) * static_cast<double>(dilation);
+  // Slices of a dynamic Iota are index arithmetic, where a table of offsets would be read for every element.
+  const Value counting = iota(node.graph(), length * step + folded * dilation);
+  const Value cells =
+      reshape(slice_axis(counting, 0, 0, length, step), {length, 1}) + slice_axis(counting, 0, 0, folded, dilation);
   x = pad_to(x, axis + 1, (length - 1) * step + (folded - 1) * dilation + 1, window.before[axis]);
   Shape runs = filter.shape();
   runs[axis + 1] = folded;

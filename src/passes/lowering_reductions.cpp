@@ -24,8 +24,10 @@ struct Work {
   Work(const Shape& domain, const Integers& axes, const Target& target) {
     double rows = 1;
     for (int64_t axis = 0; axis < std::ssize(domain); ++axis) {
-      const auto size = static_cast<double>(at_optimum(domain[axis], target));
-      (std::binary_search(axes.begin(), axes.end(), axis) ? length : rows) *= size;
+      const bool is_reduced = std::binary_search(axes.begin(), axes.end(), axis);
+      const auto size =
+          static_cast<double>(is_reduced ? at_optimum(domain[axis], target) : at_optimum(domain[axis], target, 1));
+      (is_reduced ? length : rows) *= size;
       if (axis > axes.back()) width = std::min<double>(width * size, kAdjacentRows);
     }
     bundles = rows / width;

@@ -41,10 +41,32 @@ double largest_finite(const Tensor& tensor) {
   return std::ranges::max(lanes);
 }
 
+/// The values from which sums, products and movement alone lead to a logarithm.
+std::unordered_set<Value> values_under_logarithms(const std::vector<const Node*>& nodes) {
+  const auto is_algebraic = [](Op op) {
+    constexpr std::array kOps{Op::Add,  Op::Subtract, Op::Negate, Op::Multiply, Op::Absolute,
+                              Op::Sqrt, Op::Power,    Op::Reduce, Op::MatMul,   Op::Conv};
+    return class_of(op) == OpClass::Movement || std::ranges::count(kOps, op) > 0;
+  };
+  std::unordered_set<Value> values;
+  for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
+    const Node* node = *next;
+    if (node->op() == Op::Log) {
+      // A floor keeps the logarithm finite.
+      if (node->input(0).op() == Op::Maximum) node = &node->input(0).producer();
+    } else if (!is_algebraic(node->op()) || !values.contains(node->output())) {
+      continue;
+    }
+    values.insert(node->inputs().begin(), node->inputs().end());
+  }
+  return values;
+}
+
 }  // namespace
 
 Storage::Storage(const std::vector<const Node*>& nodes, DType narrow) : narrow_(narrow) {
   if (narrow == DType::F32) return;
+  under_logarithms_ = values_under_logarithms(nodes);
   for (const Node* node : nodes) facts_[node->output()] = infer(*node);
 }
 
@@ -94,6 +116,8 @@ Storage::Facts Storage::infer_product(const Node& node, Source source) const {
     if (is_huge) return {Source::Data, Magnitude::Huge};
     if (operand.is_constant() && !fits(operand)) return {Source::Data, Magnitude::Grown};
   }
+  // The filter bank of a log spectrogram: its quiet bins are what is left when loud ones cancel.
+  if (source != Source::Rounded && under_logarithms_.contains(node.output())) return {source};
   if (node.op() == Op::MatMul && source != Source::Rounded) {
     if (node.input(0).size(-1).range().high <= kShallowDepth) return {source};
     // One-hot vectors times weights are data from here on.

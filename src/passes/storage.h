@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -49,6 +50,7 @@ class Storage {
   double bound(Value constant) const;
 
   DType narrow_;
+  std::unordered_set<Value> under_logarithms_;
   std::unordered_map<Value, Facts> facts_;
   mutable std::unordered_map<Value, double> bounds_;
 };

@@ -116,6 +116,21 @@ TEST(Storage, AnglesFromPositionsStayWide) {
 )");
 }
 
+TEST(Storage, LogSpectrogramStaysWide) {
+  EXPECT_EQ(steps(R"(
+    %frames = input "frames" f32[n, 16]
+    %filters = weight "filters" f32[16, 8]
+    %w = weight "w" f32[8, 8]
+    %floor = constant f32[] {1e-10}
+    %bins = matmul %frames, %filters
+    %power = multiply %bins, %bins
+    %floored = maximum %power, %floor
+    %level = log %floored
+    %y = matmul %level, %w
+    output "y" %y)"),
+            "\n(f32 f32) matmul multiply maximum log -> (f16)\n(f16 f16) matmul -> (f32)\n");
+}
+
 TEST(Storage, ProductStaysWideIfItsWeightsDoNotFit) {
   const auto scaled_by = [](std::string_view scale, DType storage) {
     return steps(format(R"(
