@@ -86,6 +86,13 @@ std::optional<Factoring> factor(const Shape& from, const Shape& to) {
   }
 }
 
+std::optional<int64_t> same_axis(const Shape& shape, int64_t axis, const Shape& other) {
+  const std::optional<Factoring> factoring = shape[axis] != 1 ? factor(shape, other) : std::nullopt;
+  if (!factoring) return std::nullopt;
+  const auto same = std::ranges::find(factoring->to, factoring->from[axis]);
+  return same == factoring->to.end() ? std::nullopt : std::optional(same - factoring->to.begin());
+}
+
 bool is_broadcast(Value operand, const Shape& shape) {
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] != 1 && (operand.rank() == 0 || operand.size(axis) == 1)) return true;

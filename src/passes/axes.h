@@ -34,6 +34,8 @@ struct Factoring {
   std::vector<Integers> to;
 };
 std::optional<Factoring> factor(const Shape& from, const Shape& to);
+/// The axis of `other` that is this axis of `shape`, if reshaping one into the other leaves it whole.
+std::optional<int64_t> same_axis(const Shape& shape, int64_t axis, const Shape& other);
 
 /// Whether an operand is repeated along some axis to fill this shape.
 bool is_broadcast(Value operand, const Shape& shape);

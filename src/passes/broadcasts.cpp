@@ -1,4 +1,6 @@
 // op(expand(x)) = expand(op(x)). The Expand then vanishes into an op that broadcasts by itself.
+#include <algorithm>
+
 #include "passes/axes.h"
 #include "passes/canonical.h"
 
@@ -55,6 +57,43 @@ std::optional<Value> delay_past_gather(const Node& node) {
   return broadcast_to(remake(node, {node.input(0), *indices}), node.output().shape());
 }
 
+/// Repeats along the axes that an op treats alike give repeated results.
+std::optional<Value> delay_past_combining(const Node& node) {
+  const bool slides = node.op() == Op::Conv || node.op() == Op::Pool;
+  const std::optional<Integers> combined = combined_axes(node);
+  const std::optional<Value> small = slides || combined ? shrunk(node.input(0)) : std::nullopt;
+  if (!small) return std::nullopt;
+  Shape shape = small->shape();
+  for (int axis = 0; axis < small->rank(); ++axis) {
+    if (slides ? axis > 0 : std::ranges::count(*combined, axis) > 0) shape[axis] = node.input(0).size(axis);
+  }
+  if (shape == node.input(0).shape()) return std::nullopt;
+  Values operands = node.inputs();
+  operands[0] = expand(*small, shape);
+  return broadcast_to(slides ? remake(node, operands) : remake_combining(node, operands[0], *combined),
+                      node.output().shape());
+}
+
+std::optional<Value> delay_past_concat(const Node& node) {
+  if (node.op() != Op::Concat ||
+      std::ranges::count(node.inputs(), Op::Expand, &Value::op) < std::ssize(node.inputs())) {
+    return std::nullopt;
+  }
+  const int64_t along = node.attributes().integer("axis");
+  Shape shape = node.output().shape();
+  for (int axis = 0; axis < node.output().rank(); ++axis) {
+    const auto repeats = [&](Value part) { return operand_of(part).size(axis) == 1; };
+    if (axis != along && std::ranges::all_of(node.inputs(), repeats)) shape[axis] = 1;
+  }
+  if (shape == node.output().shape()) return std::nullopt;
+  Values parts;
+  for (const Value part : node.inputs()) {
+    shape[along] = part.size(along);
+    parts.push_back(expand(operand_of(part), shape));
+  }
+  return broadcast_to(concat(parts, along), node.output().shape());
+}
+
 /// Products broadcast their batch axes by themselves.
 std::optional<Value> delay_past_product(const Node& node) {
   if (node.op() != Op::MatMul) return std::nullopt;
@@ -70,8 +109,8 @@ std::optional<Value> delay_past_product(const Node& node) {
 }  // namespace
 
 Rewrites broadcast_rewrites() {
-  return {merge_expands,    delay_past_pointwise, delay_past_reshape,
-          delay_past_slice, delay_past_gather,    delay_past_product};
+  return {merge_expands,     delay_past_pointwise, delay_past_reshape, delay_past_slice,
+          delay_past_gather, delay_past_combining, delay_past_concat,  delay_past_product};
 }
 
 }  // namespace kiln

@@ -54,27 +54,36 @@ std::optional<Integers> permutation_after(const Node& node, const Transposed& op
   }
 }
 
-/// Whether a transposition of the node's result would be cancelled by one further on.
-bool meets_inverse(const Transposed& start) {
+/// Whether the node works along contiguous rows, which another layout would scatter.
+bool needs_rows(const Node& node) {
+  if (node.op() != Op::Softmax && node.op() != Op::Normalize) return false;
+  const Integers axes = *combined_axes(node);
+  return std::ranges::all_of(axes, [&](int64_t axis) { return axis >= node.output().rank() - std::ssize(axes); });
+}
+
+/// Whether a transposition that moved on from here would meet its inverse, at least as often as it would be in the way.
+bool is_worth_moving(const Transposed& start) {
+  int cancelled = 0;
+  int hindered = 0;
   std::unordered_set<const Node*> seen;
   for (std::deque<Transposed> pending{start}; !pending.empty() && seen.size() < kMostNodesAhead; pending.pop_front()) {
+    bool is_needed = false;
     for (const Node* user : pending.front().value.users()) {
       if (!seen.insert(user).second) continue;
       const std::optional<Integers> permutation = permutation_after(*user, pending.front());
+      is_needed = is_needed || !permutation;
       if (!permutation) continue;
       const Transposed next{user->output(), *permutation};
-      if (!keeps_order(next.stored_shape(), next.permutation)) {
+      if (keeps_order(next.stored_shape(), next.permutation)) {
+        cancelled += user->op() == Op::Transpose ? 1 : 0;
+      } else {
+        hindered += needs_rows(*user) && permutation->back() != user->output().rank() - 1 ? 1 : 0;
         pending.push_back(next);
-      } else if (user->op() == Op::Transpose) {
-        return true;
       }
     }
+    hindered += is_needed ? 1 : 0;
   }
-  return false;
-}
-
-bool is_trailing(const Integers& axes, int rank) {
-  return std::ranges::all_of(axes, [&](int64_t axis) { return axis >= rank - std::ssize(axes); });
+  return cancelled > 0 && cancelled >= hindered;
 }
 
 /// Whether the node is no worse off for reading `transposed` before its transposition.
@@ -92,9 +101,7 @@ bool is_free_to_pass(const Node& node, Value transposed) {
       return shuffle->is_free(shuffle->natural_order());
     }
     case Op::MatMul: return false;
-    case Op::Softmax:
-    case Op::Normalize: return !is_trailing(*combined_axes(node), transposed.rank());
-    default: return true;
+    default: return !needs_rows(node);
   }
 }
 
@@ -129,7 +136,7 @@ std::optional<Value> delay_transpose(const Node& node, bool may_look_ahead) {
     if (operand.op() != Op::Transpose || operand.is_constant()) continue;
     const std::optional<Integers> after = permutation_after(node, {operand, permutation_of(operand)});
     if (!after) continue;
-    if (is_free_to_pass(node, operand) || (may_look_ahead && meets_inverse({node.output(), *after}))) {
+    if (is_free_to_pass(node, operand) || (may_look_ahead && is_worth_moving({node.output(), *after}))) {
       return permuted(compute_untransposed(node, operand, *after), *after);
     }
   }

@@ -126,6 +126,24 @@ std::optional<Value> simplify_concat(const Node& node) {
   return parts == node.inputs() ? node.output() : concat(parts, axis);
 }
 
+/// reshape(pad(x)) = pad(reshape(x)) where the reshape leaves the padded axes whole.
+std::optional<Value> reshape_before_padding(const Node& node) {
+  if (!reads(node, Op::Reshape, Op::Pad) || !node.input(0).has_one_user()) return std::nullopt;
+  const Node& padded = node.input(0).producer();
+  Shape shape = node.output().shape();
+  Shape before(shape.size(), 0), after(shape.size(), 0);
+  for (int axis = 0; axis < padded.output().rank(); ++axis) {
+    const Size &first = padded.attributes().sizes("before")[axis], &last = padded.attributes().sizes("after")[axis];
+    if (first == 0 && last == 0) continue;
+    const std::optional<int64_t> same = same_axis(padded.output().shape(), axis, node.output().shape());
+    if (!same) return std::nullopt;
+    before[*same] = first;
+    after[*same] = last;
+    shape[*same] = padded.input(0).size(axis);
+  }
+  return pad(reshape(padded.input(0), shape), before, after, padded.input(1));
+}
+
 std::optional<Value> fold_pad_into_conv(const Node& node) {
   if (!reads(node, Op::Conv, Op::Pad) || known_scalar(operand_of(node.input(0), 1)) != 0) return std::nullopt;
   const Node& padded = node.input(0).producer();
@@ -154,6 +172,7 @@ Rewrites movement_rewrites() {
           merge_slices,
           drop_unread_parts,
           simplify_concat,
+          reshape_before_padding,
           fold_pad_into_conv};
 }
 

@@ -56,6 +56,16 @@ class Driver {
     schedule(fresh);
   }
 
+  /// The operands of an erased node, and in place of those erased with it, theirs.
+  static Values operands_of_erased(const Node& node) {
+    Values operands;
+    for (const Value operand : node.inputs()) {
+      const Values& deeper = operand.producer().is_erased() ? operand.producer().inputs() : Values{operand};
+      operands.insert(operands.end(), deeper.begin(), deeper.end());
+    }
+    return operands;
+  }
+
   void visit(const Node& node) {
     graph_.set_origin(node.origin());
     if (node.op() != Op::Input && apply(fold, node)) return;
@@ -75,7 +85,12 @@ class Driver {
       schedule_new(replacement.producer(), first_id);
     }
     graph_.erase_dead(first_id);
-    return replacement != old;
+    if (replacement == old) return false;
+    // Many rewrites wait for an operand to lose its other users.
+    for (const Value operand : operands_of_erased(node)) {
+      if (operand.users().size() == 1) schedule(operand.users());
+    }
+    return true;
   }
 
   Graph& graph_;

@@ -47,14 +47,12 @@ bool reaches_product(Value x) {
 
 std::optional<Value> cut_reshape(const Node& node, const Cut& cut) {
   const Value x = node.input(0);
-  const std::optional<Factoring> factoring = factor(x.shape(), node.output().shape());
-  if (!factoring) return std::nullopt;
   Cut before = Cut::whole(x);
   for (int axis = 0; axis < node.output().rank(); ++axis) {
     if (cut.keeps(node.output(), axis)) continue;
-    const auto same = std::ranges::find(factoring->from, factoring->to[axis]);
-    if (same == factoring->from.end()) return std::nullopt;
-    before.like(same - factoring->from.begin(), cut, axis);
+    const std::optional<int64_t> same = same_axis(node.output().shape(), axis, x.shape());
+    if (!same) return std::nullopt;
+    before.like(*same, cut, axis);
   }
   return before.of(x);
 }

@@ -165,6 +165,20 @@ TEST(Layout, AnOperandInTheOtherLayoutIsTransposedOnce) {
   )"));
 }
 
+TEST(Layout, AStreamThatIsNormalisedByRowsKeepsItsLayout) {
+  EXPECT_TRUE(is_canonical(R"(
+    %x = input "x" f32[b, n, 4]
+    %z = input "z" f32[b, 4, n]
+  )",
+                           R"(
+    %mixed = transpose %z permutation=(0, 2, 1)
+    %sum = add %x, %mixed
+    %first = normalize %sum axes=(2) epsilon=0.1 centred=1
+    %second = softmax %first axis=2
+    %y = transpose %second permutation=(0, 2, 1)
+  )"));
+}
+
 TEST(Layout, RowsStayContiguousWhereNothingCancels) {
   EXPECT_TRUE(is_canonical(kImage, R"(
     %first = transpose %x permutation=(0, 3, 1, 2)

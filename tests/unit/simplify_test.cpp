@@ -167,6 +167,50 @@ TEST(Movement, ZeroPaddingJoinsTheConvolution) {
   )"));
 }
 
+TEST(Movement, PaddingJoinsAConvolutionAcrossAReshape) {
+  EXPECT_TRUE(canonicalizes(R"(
+    %x = input "x" f32[b, n]
+    %w = weight "w" f32[4, 3, 1]
+    %zero = constant f32[] {0}
+  )",
+                            R"(
+    %p = pad %x, %zero before=[0, 1] after=[0, 2]
+    %r = reshape %p shape=[b, n + 3, 1]
+    %y = conv %r, %w strides=(1) dilations=(1) before=[0] after=[0] groups=1
+  )",
+                            R"(
+    %r = reshape %x shape=[b, n, 1]
+    %y = conv %r, %w strides=(1) dilations=(1) before=[1] after=[2] groups=1
+  )"));
+}
+
+TEST(Broadcasts, PassOpsAlongOtherAxes) {
+  EXPECT_TRUE(canonicalizes(R"(
+    %x = input "x" f32[1, n]
+    %batch = input "batch" f32[b]
+  )",
+                            R"(
+    %e = expand %x shape=[b, n]
+    %sums = cumsum %e axis=1
+    %y = concat %sums, %e axis=1
+  )",
+                            R"(
+    %sums = cumsum %x axis=1
+    %joined = concat %sums, %x axis=1
+    %y = expand %joined shape=[b, 2*n]
+  )"));
+}
+
+TEST(Broadcasts, AlongASumStay) {
+  EXPECT_TRUE(is_canonical(R"(
+    %x = input "x" f32[1, n]
+  )",
+                           R"(
+    %e = expand %x shape=[b, n]
+    %y = reduce %e axes=(0) combine=add
+  )"));
+}
+
 TEST(Movement, CroppingStaysOutOfTheConvolution) {
   EXPECT_TRUE(is_canonical(R"(
     %x = input "x" f32[b, n, 2]
