@@ -28,7 +28,12 @@ Value floor_modulo(Value a, Value b) {
   const std::optional<double> divisor = known_scalar(b);
   if (dividends && !is_static(*dividends) && a.rank() >= b.rank() && b.count() == 1 && divisor > 0) {
     Shape rests;
-    for (const Size& dividend : *dividends) rests.push_back(modulo(dividend, known_sizes(b)->front()));
+    const Size period = known_sizes(b)->front();
+    for (const Size& dividend : *dividends) {
+      // -x mod n pads x to a multiple of n. Written with a ceiling, the padded size has no negative part.
+      const bool is_negated = !dividend.is_constant() && dividend.terms().front().coefficient < 0;
+      rests.push_back(is_negated ? dividend + period * ceil_divide(0 - dividend, period) : modulo(dividend, period));
+    }
     return tensor_of_sizes(a.graph(), std::move(rests), a.type());
   }
   const Value rest = binary(Op::Remainder, a, b);

@@ -5,13 +5,14 @@
 #include <numeric>
 
 #include "eval/interpreter.h"
+#include "ops/bounds.h"
 #include "ops/builder_folding.h"
 
 namespace kiln {
 namespace {
 
 /// How many ops to look back through. Integer results fold as they are built, so only floats and bools count.
-constexpr int kLongestChain = 12;
+constexpr int kLongestChain = 100;
 /// Small enough that the product of two fractions cannot overflow.
 constexpr int64_t kLargestTerm = int64_t{1} << 30;
 
@@ -79,23 +80,25 @@ class Arithmetic {
   }
 
  private:
-  bool is_natural(const Size& size) const { return graph_.range_of(size).low >= 0; }
-  Size magnitude(const Size& size) const { return is_natural(size) ? size : max(size, 0 - size); }
+  bool is_natural(const Size& size) const { return never_above(graph_, 0, size); }
+  Size magnitude(const Size& size) const { return larger(graph_, size, 0 - size); }
 
   /// 1 or 0.
   Size is_less(const Size& a, const Size& b) const {
-    if (graph_.range_of(a).high < graph_.range_of(b).low) return 1;
-    if (graph_.range_of(a).low >= graph_.range_of(b).high) return 0;
-    return min(max(b - a, 0), 1);
+    if (never_above(graph_, b, a)) return 0;
+    return never_above(graph_, a + 1, b) ? 1 : min(max(b - a, 0), 1);
   }
 
   Size differs(const Size& a, const Size& b) const { return is_less(a, b) + is_less(b, a); }
 
   /// Rounds toward zero, which is the floor only where nothing is negative.
   Size truncate(const Size& a, const Size& b) const {
-    if (is_natural(a)) return floor_divide(a, b);
     if (const std::optional<Size> whole = divide_exactly(a, b)) return *whole;
-    return floor_divide(max(a, 0), b) - floor_divide(max(0 - a, 0), b);
+    const Size divisor = magnitude(b);
+    const auto share = [&](const Size& dividend) {
+      return never_above(graph_, dividend, divisor - 1) ? 0 : floor_divide(larger(graph_, dividend, 0), divisor);
+    };
+    return (is_natural(a) ? share(a) : share(a) - share(0 - a)) * (1 - is_less(b, 0) * 2);
   }
 
   std::optional<Fraction> convert(const Fraction& a, DType dtype) const {
@@ -114,21 +117,19 @@ class Arithmetic {
     const Size a = left.numerator * right.denominator;
     const Size b = right.numerator * left.denominator;
     const Size denominator = left.denominator * right.denominator;
-    const bool can_divide = b != 0 && (is_natural(b) || is_natural(0 - b));
-    const int64_t sign = is_natural(b) ? 1 : -1;
     switch (node.op()) {
       case Op::Add: return reduced(a + b, denominator);
       case Op::Subtract: return reduced(a - b, denominator);
-      case Op::Minimum: return reduced(is_less(b, a) == 0 ? a : is_less(a, b) == 0 ? b : min(a, b), denominator);
-      case Op::Maximum: return reduced(is_less(b, a) == 0 ? b : is_less(a, b) == 0 ? a : max(a, b), denominator);
+      case Op::Minimum: return reduced(smaller(graph_, a, b), denominator);
+      case Op::Maximum: return reduced(larger(graph_, a, b), denominator);
       case Op::Select: return reduced(condition * a + (1 - condition) * b, denominator);
       case Op::Equal: return Fraction{1 - differs(a, b)};
       case Op::Less: return Fraction{is_less(a, b)};
       case Op::LessEqual: return Fraction{1 - is_less(b, a)};
       case Op::Divide:
-        if (!can_divide) return std::nullopt;
-        return is_float(node.output().dtype()) ? reduced(a * sign, b * sign) : Fraction{truncate(a, b * sign) * sign};
-      case Op::Remainder: return can_divide ? reduced(a - truncate(a, b * sign) * b * sign, denominator) : std::nullopt;
+        if (!is_float(node.output().dtype())) return Fraction{truncate(a, b)};
+        return reduced(a * (1 - is_less(b, 0) * 2), magnitude(b));
+      case Op::Remainder: return b == 0 ? std::nullopt : reduced(a - truncate(a, b) * b, denominator);
       default: return std::nullopt;
     }
   }
@@ -195,7 +196,10 @@ std::optional<Fractions> map_elements(const Node& node, const std::vector<Fracti
   return result;
 }
 
-std::optional<Fractions> look_back(Value x, int steps) {
+using Memo = std::unordered_map<Value, Fractions>;
+
+std::optional<Fractions> look_back(Value x, int steps, Memo& memo) {
+  if (const auto known = memo.find(x); known != memo.end()) return known->second;
   const Node& node = x.producer();
   if (x.op() == Op::Sizes) {
     Fractions result;
@@ -213,9 +217,9 @@ std::optional<Fractions> look_back(Value x, int steps) {
   for (const bool constants : {false, true}) {
     for (size_t index = 0; index < operands.size(); ++index) {
       if (node.input(index).is_constant() != constants) continue;
-      std::optional<Fractions> operand = look_back(node.input(index), steps - 1);
+      std::optional<Fractions> operand = look_back(node.input(index), steps - 1, memo);
       if (!operand) return std::nullopt;
-      operands[index] = *std::move(operand);
+      operands[index] = memo[node.input(index)] = *std::move(operand);
     }
   }
   if (kind == OpClass::Movement) return move_elements(node, operands);
@@ -224,6 +228,9 @@ std::optional<Fractions> look_back(Value x, int steps) {
 
 }  // namespace
 
-std::optional<Fractions> known_fractions(Value x) { return look_back(x, kLongestChain); }
+std::optional<Fractions> known_fractions(Value x) {
+  Memo memo;
+  return look_back(x, kLongestChain, memo);
+}
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
+#include "ops/bounds.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -94,7 +95,7 @@ Value arange(Value start, Value limit, Value step) {
     graph.require(1, Relation::AtMost, known(step) * sign, "a range's step must be {} or more, not {}");
     length = ceil_divide((known(limit) - known(start)) * sign, known(step) * sign);
   }
-  Value result = cast(iota(graph, at_least_zero(graph, length)), start.dtype());
+  Value result = cast(iota(graph, larger(graph, length, 0)), start.dtype());
   if (known_scalar(step) != 1) result = result * step;
   return known_scalar(start) == 0 ? result : result + start;
 }
@@ -165,8 +166,8 @@ Value running_sum(Value x, int64_t axis, bool exclusive, bool reverse) {
 Value pad_from_within(Value x, const Shape& before, const Shape& after, Border border) {
   Graph& graph = x.graph();
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Size lead = at_least_zero(graph, before.at(axis));
-    const Size trail = at_least_zero(graph, after.at(axis));
+    const Size lead = larger(graph, before.at(axis), 0);
+    const Size trail = larger(graph, after.at(axis), 0);
     const Size length = x.size(axis) + (before[axis] - lead) + (after[axis] - trail);
     x = slice_axis(x, axis, lead - before[axis], length);
     if (lead == 0 && trail == 0) continue;

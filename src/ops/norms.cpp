@@ -21,6 +21,12 @@ Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, d
   return x * factor + (channels(bias, "bias") - channels(mean, "mean") * factor);
 }
 
+Value batch_norm(Value x, double epsilon) {
+  Integers axes = axes_between(0, x.rank());
+  std::erase(axes, 1);
+  return normalize(x, std::move(axes), epsilon, true);
+}
+
 Value instance_norm(Value x, double epsilon) {
   if (x.rank() < 3) fail("{} has no spatial axes", x.type());
   return normalize(x, axes_between(2, x.rank()), epsilon, true);

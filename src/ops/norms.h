@@ -9,7 +9,8 @@ namespace kiln {
 Value scale_channels(Value x, Value scale, Value bias);
 /// With stored statistics.
 Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon);
-/// These two leave the scale and bias to `scale_channels`.
+/// These three use the statistics of `x` itself, and leave the scale and bias to `scale_channels`.
+Value batch_norm(Value x, double epsilon);
 Value instance_norm(Value x, double epsilon);
 Value group_norm(Value x, int64_t groups, double epsilon);
 /// x / (bias + alpha * the mean square of `size` neighbouring channels) ^ beta

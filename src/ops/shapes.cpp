@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ops/bounds.h"
 
 namespace kiln {
 namespace {
@@ -17,21 +18,26 @@ Integers sorted_axes(Integers axes, int rank) {
   return axes;
 }
 
-/// A slice's bound as a position from the start of the axis, not yet clamped.
-Size position_of(Graph& graph, const Size& bound, const Size& length) {
+/// One end of a slice, as a position from the start of the axis.
+struct Bound {
+  Size position;
+  /// In [0, length]. Both ways of counting clamp by min(distance, length), so the pieces of an axis add up to it.
+  Size clamped;
+};
+
+Bound bound_at(Graph& graph, const Size& index, const Size& length) {
   // Exporters write the limits of 32 or 64 bits for an open end.
   constexpr int64_t kOpen = std::numeric_limits<int32_t>::max();
-  if (bound.is_constant() && (bound.constant() >= kOpen || bound.constant() <= -kOpen)) {
-    const int64_t reach = std::abs(std::clamp(bound.constant(), -Size::kLargest, Size::kLargest));
+  if (index.is_constant() && (index.constant() >= kOpen || index.constant() <= -kOpen)) {
+    const int64_t reach = std::abs(std::clamp(index.constant(), -Size::kLargest, Size::kLargest));
     if (reach < Size::kLargest) graph.require(length, Relation::AtMost, reach - 1, "an axis of {} is longer than {}");
-    return bound.constant() > 0 ? length : -1;
+    return index.constant() > 0 ? Bound{length, length} : Bound{-1, 0};
   }
-  if (graph.range_of(bound).low >= 0) return bound;
-  if ((0 - bound).symbol_name() != nullptr && 0 - bound != length) {
-    graph.require(1, Relation::AtMost, 0 - bound, "a slice from the end needs {} element or more, not {}");
-    return bound + length;
-  }
-  return bound + length == 0 ? 0 : bound + length * min(max(0 - bound, 0), 1);
+  if (never_above(graph, 0, index)) return {index, smaller(graph, index, length)};
+  if (index + length == 0) return {0, 0};
+  if (never_above(graph, index, -1)) return {index + length, length - smaller(graph, 0 - index, length)};
+  const Size position = index + length * min(max(0 - index, 0), 1);
+  return {position, min(max(position, 0), length)};
 }
 
 /// Gives each axis a new one beside it, repeats along that, and merges the two.
@@ -66,8 +72,6 @@ Shape sizes_between(Value x, int64_t first, int64_t end) {
   if (first < 0 || first > end || end > x.rank()) fail("{} has too few axes", x.type());
   return {x.shape().begin() + first, x.shape().begin() + end};
 }
-
-Size at_least_zero(const Graph& graph, const Size& size) { return graph.range_of(size).low >= 0 ? size : max(size, 0); }
 
 Value reshape_inferring(Value x, Shape shape, bool zero_copies) {
   for (int axis = 0; zero_copies && axis < std::ssize(shape); ++axis) {
@@ -154,24 +158,22 @@ Value broadcast_with(Value x, const Shape& shape) {
   return expand(x, result);
 }
 
-// An empty slice may start anywhere, so each bound needs clamping on one side only.
 Value slice_clamped(Value x, int64_t axis, const Size& start, const Size& end, int64_t step) {
   if (step == 0) fail("a slice's step cannot be 0");
   step = std::clamp(step, -Size::kLargest, Size::kLargest);
   Graph& graph = x.graph();
   const Size length = x.size(normalize_axis(axis, x.rank()));
-  const Size from = position_of(graph, start, length);
-  const Size to = position_of(graph, end, length);
-  const Size first = at_least_zero(graph, from);
-  if (step < 0) {
-    const Size highest = min(first, length - 1);
-    const Size span = at_least_zero(graph, highest - max(to, -1));
-    return slice_axis(x, axis, start == -1 ? from : highest,
-                      ceil_divide(start == -1 && to == -1 ? length : span, -step), step);
+  const Bound from = bound_at(graph, start, length);
+  const Bound to = bound_at(graph, end, length);
+  // An empty slice may start anywhere, so a start needs clamping on one side only.
+  Size first = larger(graph, from.position, 0);
+  if (step < 0) first = start == -1 ? from.position : smaller(graph, first, length - 1);
+  // A start within the first step needs none: x[1::2] has floor(length / 2) elements, even of none.
+  if (step > 0 && first.is_constant() && first.constant() < step) {
+    return slice_axis(x, axis, first, ceil_divide(to.clamped - first, step), step);
   }
-  const Size stop = min(to, length);
-  const Size span = first == from ? stop - from : first == 0 ? stop : min(stop - from, stop);
-  return slice_axis(x, axis, first, ceil_divide(at_least_zero(graph, span), step), step);
+  const Size span = step > 0 ? to.clamped - from.clamped : first - larger(graph, to.position, -1);
+  return slice_axis(x, axis, first, ceil_divide(larger(graph, span, 0), std::abs(step)), step);
 }
 
 Value flip(Value x, int64_t axis) {

@@ -9,8 +9,6 @@ namespace kiln {
 Integers axes_between(int64_t first, int64_t end);
 /// The sizes of those axes.
 Shape sizes_between(Value x, int64_t first, int64_t end);
-/// max(size, 0), left alone where the graph already requires that it is not negative.
-Size at_least_zero(const Graph& graph, const Size& size);
 
 /// One size may be -1, for whatever is left. With `zero_copies`, a 0 stands for the operand's size on that axis.
 Value reshape_inferring(Value x, Shape shape, bool zero_copies);

@@ -77,6 +77,14 @@ Window keep_partial_windows(Window window, const Integers& extent) {
   return window;
 }
 
+void require_room(Value x, const Integers& extent, const Window& window) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    x.graph().require(reach_of(window, extent, axis), Requirement::Relation::AtMost,
+                      window.before[axis] + x.size(axis + 1) + window.after[axis],
+                      "the window spans {} cells, but the padded input has {}. Feed a larger input");
+  }
+}
+
 Value average_pool(Value x, const Integers& extent, const Window& window, bool partial_windows, bool count_padding) {
   Graph& graph = x.graph();
   const Window padded = partial_windows ? keep_partial_windows(window, extent) : window;

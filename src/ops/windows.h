@@ -21,6 +21,10 @@ Window crop_to(Window window, Value x, const Integers& extent, const Shape& resu
 /// Pads further, so that a last window that only partly fits is kept, unless it would start in the padding.
 Window keep_partial_windows(Window window, const Integers& extent);
 
+/// Requires that the window fits at least once, as the frameworks do. Sizes that exporters derive from the result's
+/// then divide natural numbers, and fold to the result's own.
+void require_room(Value x, const Integers& extent, const Window& window);
+
 /// The divisor counts the cells of `x`, and with `count_padding` those of the window's own padding too.
 Value average_pool(Value x, const Integers& extent, const Window& window, bool partial_windows, bool count_padding);
 

@@ -161,11 +161,11 @@ def test_lists_every_blocker_and_blames_nothing_downstream(save_model):
         ('y = Einsum<equation = "ij->i">(x)', "does not fit"),
         ('y = ScatterND<reduction = "add">(x, shape, x)', 'the reduction "add" is not supported'),
         ("values, y = MaxPool<kernel_shape = [2, 2]>(x)", "output 1 is not supported"),
-        ("y = BatchNormalization<training_mode = 1>(x, three, three, three, three)", "evaluation mode"),
+        ('y = Dropout(x, "", yes)', "evaluation mode"),
     ],
 )
 def test_says_what_is_wrong_with_a_node(node, complaint, save_model):
-    weights = {"filter": np.ones((4, 2, 3, 3), np.float32), "three": np.ones(3, np.float32)}
+    weights = {"filter": np.ones((4, 2, 3, 3), np.float32), "three": np.ones(3, np.float32), "yes": np.array(True)}
     message = refusal(save_model(f"g (float[N,2,8,8] x, int64[1] shape) => (y) {{ [culprit] {node} }}", **weights))
     assert 'node "culprit"' in message
     assert complaint in message

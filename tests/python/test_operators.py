@@ -20,7 +20,7 @@ SIZES = [
     {"N": 4, "M": 1031, "A": 3, "B": 520, "D": 8, "H": 16, "W": 32},
 ]
 CASE = re.compile(r"^([\w-]+)(?: opset=(\d+))?(?: T=([\w,]+))?: (.*)\n((?: .*\n)+)", re.MULTILINE)
-LITERAL_ARGUMENT = re.compile(r"(?<=[(,])(\[[-\d.,\[\]]*\]|-?[\d.]+)(?=[^()<>]*\))")
+LITERAL_ARGUMENT = re.compile(r"(?<=[(,])(\[\[.*?\]\]|\[[-\d.,]*\]|-?[\d.]+)(?=[^()<>]*\))")
 
 
 def read_cases():

@@ -31,10 +31,8 @@ Window explicit_window(Call& call, int axes) {
 
 /// Nothing unless auto_pad asks for SAME padding.
 std::optional<Surplus> same_surplus(Call& call) {
-  const Integers pads = call.integers("pads", Integers());
-  if (call.text("auto_pad", "NOTSET") != "NOTSET" && pads != Integers(pads.size(), 0)) {
-    fail("it has both pads and auto_pad");
-  }
+  const bool has_pads = std::ranges::any_of(call.integers("pads", Integers()), [](int64_t pad) { return pad != 0; });
+  if (has_pads && call.text("auto_pad", "NOTSET") != "NOTSET") fail("it has both pads and auto_pad");
   return call.choice<std::optional<Surplus>>(
       "auto_pad", {{"NOTSET", {}}, {"VALID", {}}, {"SAME_UPPER", Surplus::After}, {"SAME_LOWER", Surplus::Before}});
 }
@@ -61,7 +59,9 @@ Value finish_conv(Call& call, Value result) {
 
 Value import_conv(Call& call) {
   const Value x = channels_last(call.input(0));
-  const Window window = sliding_window(call, x, filter_extent(call));
+  const Integers extent = filter_extent(call);
+  const Window window = sliding_window(call, x, extent);
+  require_room(x, extent, window);
   return finish_conv(call, conv(x, channels_last(call.input(1)), window, call.integer("group", 1)));
 }
 
@@ -89,11 +89,12 @@ struct Pooling {
       : x(channels_last(call.input(0))),
         extent(list_of(call, "kernel_shape", x.rank() - 2, 1, {})),
         window(sliding_window(call, x, extent)),
-        partial_windows(call.flag("ceil_mode") && !same_surplus(call)) {}
-
-  Value apply(Op combine, Value cells) const {
-    return pool(combine, cells, extent, partial_windows ? keep_partial_windows(window, extent) : window);
+        partial_windows(call.flag("ceil_mode") && !same_surplus(call)) {
+    require_room(x, extent, padded());
   }
+
+  Window padded() const { return partial_windows ? keep_partial_windows(window, extent) : window; }
+  Value apply(Op combine, Value cells) const { return pool(combine, cells, extent, padded()); }
 
   Value x;
   Integers extent;

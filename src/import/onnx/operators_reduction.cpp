@@ -101,13 +101,12 @@ Values import_layer_norm(Call& call) {
 
 Value import_batch_norm(Call& call) {
   call.ignore({"momentum"});
-  if (call.flag("training_mode") || (call.outputs().size() > 1 && !call.outputs()[1].empty())) {
-    fail("it is in training mode. Export the model in evaluation mode");
-  }
-  const Value x = call.input(0);
-  const Value channels = x.rank() == 1 ? unsqueeze(x, {1}) : x;
-  return reshape(batch_norm(channels, call.input(1), call.input(2), call.input(3), call.input(4), epsilon(call)),
-                 x.shape());
+  const bool is_training = call.flag("training_mode") || (call.outputs().size() > 1 && !call.outputs()[1].empty());
+  const Value x = call.input(0).rank() == 1 ? unsqueeze(call.input(0), {1}) : call.input(0);
+  const Value scale = call.input(1), bias = call.input(2), mean = call.input(3), variance = call.input(4);
+  return reshape(is_training ? scale_channels(batch_norm(x, epsilon(call)), scale, bias)
+                             : batch_norm(x, scale, bias, mean, variance, epsilon(call)),
+                 call.input(0).shape());
 }
 
 Value import_instance_norm(Call& call) {
