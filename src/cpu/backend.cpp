@@ -1,0 +1,74 @@
+#include "cpu/backend.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "base/format.h"
+#include "cpu/onednn.h"
+#include "cpu/program.h"
+#include "cpu/threads.h"
+
+namespace kiln {
+namespace cpu {
+namespace {
+
+std::string processor_name() {
+  std::ifstream processors("/proc/cpuinfo");
+  for (std::string line; std::getline(processors, line);) {
+    if (line.starts_with("model name")) return line.substr(std::min(line.find(':') + 2, line.size()));
+  }
+  return "CPU";
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(Isa isa) : isa_(isa) {}
+
+  int device() const override { return kHost; }
+
+  std::vector<std::pair<std::string, std::string>> describe() const override {
+    return {{"device", processor_name()},
+            {"threads", std::to_string(usable_cores())},
+            {"instructions", to_string(isa_) + (multiplies_bf16() ? " with BF16" : "")},
+            {"oneDNN", onednn_version()}};
+  }
+
+  Target target(Precision precision) const override {
+    const auto claims = [](const Node& node) {
+      return (node.op() == Op::Gelu || node.op() == Op::Attention) && node.output().dtype() == DType::F32;
+    };
+    return {.storage = storage_type(precision), .claims = claims};
+  }
+
+  std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {
+    const DType storage = storage_type(settings.precision);
+    if (settings.log && (storage == DType::F16 || (storage == DType::BF16 && !multiplies_bf16()))) {
+      settings.log(Severity::Warning, format("this processor has no {0} arithmetic: values are stored as {0} and "
+                                             "computed in fp32, which is no faster than fp32",
+                                             settings.precision));
+    }
+    const int threads = settings.threads > 0 ? settings.threads : usable_cores();
+    return make_program(lowered, {isa_, multiplies_bf16(), threads, settings.optimum});
+  }
+
+  std::shared_ptr<void> allocate(int64_t bytes, Stream /*stream*/) override { return allocate_host(bytes); }
+
+  void copy(Buffer to, Buffer from, int64_t bytes) override {
+    if (bytes > 0) std::memcpy(to.data, from.data, bytes);
+  }
+
+ private:
+  bool multiplies_bf16() const { return isa_ == Isa::Avx512 && onednn_multiplies_bf16(); }
+
+  Isa isa_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(cpu::Isa limit) {
+  return std::make_unique<cpu::CpuBackend>(std::min(limit, cpu::onednn_isa()));
+}
+
+}  // namespace kiln

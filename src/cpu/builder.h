@@ -1,0 +1,99 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "cpu/recipe.h"
+#include "cpu/tiles.h"
+#include "ir/region.h"
+
+namespace kiln::cpu {
+
+struct Settings {
+  Isa isa;
+  bool multiplies_bf16;
+  int threads;
+  Bindings optimum;
+};
+
+/// What the steps of one program share.
+struct Context {
+  Settings settings;
+  WeightPool pool;
+  std::mutex mutex;
+  std::unordered_map<Value, Tensor> constants;  ///< Those that steps read as they are. Guarded by `mutex`.
+};
+
+/// Whether the node works on each element by itself, and so is an instruction of a TileProgram.
+bool is_pointwise(const Node& node);
+/// Whether the operand's elements are repeated to fill the result of its elementwise user.
+bool is_broadcast(Value operand, const Node& user);
+Value without_reshapes(Value value);
+
+/// Writes a region's recipe, and knows which of the body's values are in memory so far. Asking for a value that is not
+/// adds the stages that compute it; an op that is neither pointwise nor strided must have been defined by then.
+class Builder {
+ public:
+  Builder(const Region& region, Context& context);
+
+  const Region& region() const { return region_; }
+  const Settings& settings() const { return context_.settings; }
+  WeightPool& pool() const { return context_.pool; }
+
+  /// The type that the value has in memory.
+  DType stored_type(Value value) const;
+  /// The type of the output that the value is, else its own.
+  DType output_type(Value value) const;
+  /// Whether the value is a view of something known at build time.
+  bool is_constant(Value value) const;
+  /// The elements of such a value. The recipe does not keep them.
+  Tensor constant(Value value, DType dtype) const;
+
+  /// The value where it lies, with its stored type.
+  Array view(Value value);
+  Array view(Value value, DType dtype);
+  Array dense(Value value, DType dtype);
+  Array temporary(DType dtype, const Shape& shape);
+  Array hold(Tensor elements);
+  /// The dense memory that the caller will write the value to: an output if it is one, with this type.
+  Array define(Value value, DType dtype);
+  /// The same for an f32 value that the outputs read element by element. A lone output is computed over it in place.
+  Array define_in_place(Value value);
+
+  /// The instruction of `program` that gives the value. With `rows`, a Reduce is an instruction too.
+  struct Emission {
+    TileProgram program;
+    std::function<bool(Value)> is_reduced;  ///< Whether a value is computed from a Reduce of this program.
+    std::map<std::tuple<int, int, bool>, int> emitted;
+  };
+  int emit(Emission& emission, Value value, bool per_row = false);
+  /// Emits the outputs of `count` elements that nothing has written yet.
+  void emit_outputs(Emission& emission, const Size& count, bool per_row = false);
+
+  void add(Size results, std::function<Task(const Bindings&)> bind);
+  void require_positive(const Size& size);
+  void set_method(std::string method) { recipe_.method = std::move(method); }
+  /// Computes the outputs that are left.
+  Recipe finish();
+
+ private:
+  View view_in_memory(Value value) const;
+  Array add_place(Place place, DType dtype, const Shape& shape);
+  Array output(int index, const Shape& shape);
+  Array stored(Value value);
+  void compute(Value value, const Array& to);
+  void add_loop(TileProgram program, const Size& count);
+  int emit_operand(Emission& emission, const Node& user, size_t index, bool per_row);
+  int emit_pointwise(Emission& emission, const Node& node, bool per_row);
+
+  const Region& region_;
+  Context& context_;
+  Recipe recipe_;
+  std::unordered_map<Value, Array> memory_;
+  std::unordered_map<Value, Array> converted_;
+  Values unwritten_;  ///< The body's outputs, with null for those that are taken care of.
+};
+
+}  // namespace kiln::cpu

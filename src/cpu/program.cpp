@@ -1,0 +1,200 @@
+#include "cpu/program.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <utility>
+
+#include "base/parallel.h"
+#include "cpu/steps.h"
+#include "cpu/threads.h"
+#include "eval/interpreter.h"
+#include "runtime/schedule.h"
+
+namespace kiln::cpu {
+namespace {
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const Graph& lowered, Settings settings)
+      : lowered_(lowered), schedule_(lowered), context_{std::move(settings)}, recipes_(schedule_.steps.size()) {
+    run_jobs(std::ssize(recipes_), [&](int64_t step) {
+      const ThreadScope scope(1);
+      recipes_[step].fast = make_fast_recipe(schedule_.steps[step].region, context_);
+    });
+  }
+
+  std::unique_ptr<Executor> make_executor() const override;
+
+  std::vector<StepDescription> steps() const override {
+    std::vector<StepDescription> steps;
+    for (const Step& step : schedule_.steps) steps.push_back({&step.region.node(), recipes_[steps.size()].fast.method});
+    return steps;
+  }
+
+  const Graph& lowered() const { return lowered_; }
+  const Schedule& schedule() const { return schedule_; }
+  int threads() const { return context_.settings.threads; }
+
+  const Recipe& recipe(size_t step, const Bindings& sizes) const {
+    Recipes& recipes = recipes_[step];
+    const auto holds = [&](const Size& condition) { return condition.evaluate(sizes) > 0; };
+    if (std::ranges::all_of(recipes.fast.conditions, holds)) return recipes.fast;
+    std::call_once(recipes.once,
+                   [&] { recipes.general = make_general_recipe(schedule_.steps[step].region, context_); });
+    return recipes.general;
+  }
+
+ private:
+  struct Recipes {
+    Recipe fast;
+    Recipe general;
+    std::once_flag once;
+  };
+
+  const Graph& lowered_;
+  Schedule schedule_;
+  mutable Context context_;
+  mutable std::deque<Recipes> recipes_;
+};
+
+struct Memory {
+  Workspace arena;
+  Workspace temporaries;
+  Workspace tasks;
+};
+
+/// A step at one set of sizes.
+class BoundStep {
+ public:
+  BoundStep(const Step& step, const Recipe& recipe, Bindings& sizes)
+      : step_(&step), recipe_(&recipe), places_(recipe.places.size()), offsets_(recipe.places.size()) {
+    for (size_t index = 0; index < places_.size(); ++index) {
+      const Place& place = recipe.places[index];
+      offsets_[index] = temporary_bytes_;
+      temporary_bytes_ += round_up(place.bytes.evaluate(sizes), 64);
+      places_[index] = place.kind == Place::Kind::Source
+                           ? sources_.emplace_back(evaluate(*place.source, {}, sizes).front()).data()
+                           : place.elements.data();
+    }
+    for (const Stage& stage : recipe.stages) {
+      if (stage.results.evaluate(sizes) > 0) tasks_.push_back(stage.bind(sizes));
+    }
+  }
+
+  void run(std::span<void* const> slots, Memory& memory, Bindings& found) {
+    std::byte* temporaries = memory.temporaries.reserve(temporary_bytes_);
+    for (size_t index = 0; index < places_.size(); ++index) {
+      const Place& place = recipe_->places[index];
+      if (place.kind == Place::Kind::Input) places_[index] = slots[step_->reads[place.position]];
+      if (place.kind == Place::Kind::Output) places_[index] = slots[step_->writes[place.position]];
+      if (place.kind == Place::Kind::Temporary) places_[index] = temporaries + offsets_[index];
+    }
+    for (const Task& task : tasks_) task({places_.data(), memory.tasks, found});
+  }
+
+ private:
+  const Step* step_;
+  const Recipe* recipe_;
+  std::vector<void*> places_;
+  Integers offsets_;
+  int64_t temporary_bytes_ = 0;
+  std::vector<Tensor> sources_;
+  std::vector<Task> tasks_;
+};
+
+/// Steps are bound as a run first reaches them, and again after a size that depends on data has changed.
+class CpuPlan final : public Plan {
+ public:
+  CpuPlan(const CpuProgram& program, Memory& memory, const Bindings& sizes)
+      : program_(program),
+        memory_(memory),
+        given_(sizes),
+        sizes_(sizes),
+        layout_(plan_memory(program.schedule(), sizes)),
+        slots_(program.schedule().slots.size()) {}
+
+  void enqueue(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Stream /*stream*/) override {
+    for (size_t index = 0; index < inputs.size(); ++index) slots_[index] = inputs[index].data;
+    for (size_t index = 0; index < outputs.size(); ++index)
+      slots_[program_.schedule().outputs[index]] = outputs[index].data;
+  }
+
+  /// The calling thread is one of the workers, so the work is done here.
+  Bindings finish() override {
+    return run([] {});
+  }
+
+  std::vector<double> profile() override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<double> times;
+    auto start = Clock::now();
+    run([&] {
+      const auto end = Clock::now();
+      times.push_back(std::chrono::duration<double, std::milli>(end - std::exchange(start, end)).count());
+    });
+    return times;
+  }
+
+ private:
+  Bindings run(const std::function<void()>& after_each_step) {
+    const ThreadScope scope(program_.threads());
+    const Schedule& schedule = program_.schedule();
+    std::byte* arena = memory_.arena.reserve(layout_.bytes);
+    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+      if (schedule.slots[slot].kind == Slot::Kind::Temporary) slots_[slot] = arena + layout_.offsets[slot];
+    }
+    Bindings found;
+    for (size_t index = 0; index < schedule.steps.size(); ++index) {
+      if (index == steps_.size()) steps_.emplace_back(schedule.steps[index], program_.recipe(index, sizes_), sizes_);
+      const size_t known = found.size();
+      steps_[index].run(slots_, memory_, found);
+      if (found.size() != known) learn(found, index);
+      after_each_step();
+    }
+    return found;
+  }
+
+  void learn(const Bindings& found, size_t step) {
+    Bindings sizes = found;
+    sizes.insert(given_.begin(), given_.end());
+    for (const Requirement& requirement : program_.lowered().requirements()) requirement.check(sizes);
+    const auto is_unchanged = [&](const auto& entry) {
+      const Range before = sizes_[entry.first];
+      return before.low == entry.second.low && before.high == entry.second.high;
+    };
+    if (std::ranges::all_of(found, is_unchanged)) return;
+    sizes_ = std::move(sizes);
+    steps_.erase(steps_.begin() + step + 1, steps_.end());
+  }
+
+  const CpuProgram& program_;
+  Memory& memory_;
+  Bindings given_;
+  Bindings sizes_;  ///< Those for which `steps_` are bound.
+  MemoryPlan layout_;
+  std::vector<void*> slots_;
+  std::vector<BoundStep> steps_;
+};
+
+class CpuExecutor final : public Executor {
+ public:
+  explicit CpuExecutor(const CpuProgram& program) : program_(program) {}
+  std::unique_ptr<Plan> plan(const Bindings& sizes) override {
+    return std::make_unique<CpuPlan>(program_, memory_, sizes);
+  }
+
+ private:
+  const CpuProgram& program_;
+  Memory memory_;
+};
+
+std::unique_ptr<Executor> CpuProgram::make_executor() const { return std::make_unique<CpuExecutor>(*this); }
+
+}  // namespace
+
+std::unique_ptr<Program> make_program(const Graph& lowered, Settings settings) {
+  return std::make_unique<CpuProgram>(lowered, std::move(settings));
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,79 @@
+// How one step runs. A Recipe is made once and holds for all sizes; each of its Stages turns into a Task when sizes are
+// bound; a Task finds its memory in the Frame of each run.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cpu/memory.h"
+#include "eval/strided.h"
+#include "ir/graph.h"
+
+namespace kiln::cpu {
+
+/// One block of memory that a step uses.
+struct Place {
+  enum class Kind {
+    Input,      ///< Of the Fused node, at `position`.
+    Output,     ///< Likewise.
+    Temporary,  ///< Of `bytes`. It lasts for the step.
+    Constant,   ///< Holds `elements`.
+    Source,     ///< Holds the result of `source`, which depends on sizes alone.
+  };
+  Kind kind;
+  int position = 0;
+  Size bytes;
+  Tensor elements;
+  const Node* source = nullptr;
+};
+
+struct Frame {
+  void* const* places;
+  Workspace& workspace;  ///< For one task at a time.
+  Bindings& found;       ///< The sizes that depend on data.
+};
+
+/// Strided elements in a place, at one run's sizes. The offset and strides are in elements.
+struct BoundArray {
+  int place;
+  DType dtype;
+  int64_t offset;
+  Integers shape;
+  Integers strides;
+
+  template <typename T = std::byte>
+  T* data(const Frame& frame) const {
+    return reinterpret_cast<T*>(advanced(frame.places[place], offset * byte_size(dtype)));
+  }
+};
+
+/// The same at any sizes.
+struct Array {
+  int place;
+  DType dtype;
+  Size offset;
+  Shape shape;
+  Shape strides;
+
+  BoundArray at(const Bindings& sizes) const {
+    return {place, dtype, offset.evaluate(sizes), evaluate(shape, sizes), evaluate(strides, sizes)};
+  }
+};
+
+using Task = std::function<void(const Frame&)>;
+
+struct Stage {
+  Size results;  ///< The stage is left out where this is zero.
+  std::function<Task(const Bindings&)> bind;
+};
+
+struct Recipe {
+  std::string method = "simd";
+  std::vector<Place> places;
+  std::vector<Stage> stages;
+  /// The recipe serves only where each of these sizes is positive.
+  Shape conditions;
+};
+
+}  // namespace kiln::cpu

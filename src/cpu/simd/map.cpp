@@ -1,0 +1,236 @@
+#include "cpu/simd/map.h"
+
+#include <limits>
+#include <utility>
+
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/map.cpp"
+#include <hwy/foreach_target.h>
+// Only after foreach_target.h:
+#include <hwy/contrib/math/math-inl.h>
+
+#include "cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::cpu::HWY_NAMESPACE {
+namespace {
+
+using Limits = std::numeric_limits<float>;
+
+// clang-format off
+HWY_INLINE Vector copy(Vector x) { return x; }
+HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
+HWY_INLINE Vector absolute(Vector x) { return hn::Abs(x); }
+HWY_INLINE Vector floor(Vector x) { return hn::Floor(x); }
+HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
+HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
+HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
+HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
+HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
+HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
+HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b, c); }
+HWY_INLINE Vector if_equal(Vector a, Vector b, Vector c, Vector d) { return hn::IfThenElse(a == b, c, d); }
+HWY_INLINE Vector if_less(Vector a, Vector b, Vector c, Vector d) { return hn::IfThenElse(a < b, c, d); }
+HWY_INLINE Vector if_less_equal(Vector a, Vector b, Vector c, Vector d) { return hn::IfThenElse(a <= b, c, d); }
+// clang-format on
+
+/// Highway's logarithm takes positive finite numbers alone.
+HWY_INLINE Vector log(Vector x) {
+  const Vector zero = splat(0);
+  const Vector special = if_equal(x, zero, splat(-Limits::infinity()), if_less(x, zero, splat(Limits::quiet_NaN()), x));
+  return hn::IfThenElse(hn::And(x > zero, x < splat(Limits::infinity())), hn::Log(kFloats, x), special);
+}
+
+/// An odd polynomial near zero, and 1 - 2 / (e^2x + 1) where that does not cancel.
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector square = x * x;
+  const Vector near = hn::MulAdd(polynomial(square, -5.70498872745e-3F, 2.06390887954e-2F, -5.37397155531e-2F,
+                                            1.33314422036e-1F, -3.33332819422e-1F) *
+                                     square,
+                                 size, size);
+  const Vector far = splat(1) - splat(2) / (exp(size + size) + splat(1));
+  return hn::CopySignToAbs(if_less(size, splat(0.625F), near, far), x);
+}
+
+/// A rational minimax fit, within 4e-7. Beyond the clamp, erf rounds to 1.
+HWY_INLINE Vector erf(Vector x) {
+  x = clamp(x, -3.832506856900711F, 3.832506856900711F);
+  const Vector square = x * x;
+  const Vector above = polynomial(square, 2.2905065861350646e-4F, 3.4082910107109506e-3F, 5.0955695062380861e-2F,
+                                  1.8520832239976145e-1F, 1.128379143519084F);
+  const Vector below = polynomial(square, -1.1791602954361697e-7F, 2.3547966471313185e-5F, 1.0179625278914885e-3F,
+                                  1.4070470171167667e-2F, 1.1098505178285362e-1F, 4.9746925110067538e-1F, 1.0F);
+  return clamp(x * above / below, -1, 1);
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector half = x * splat(0.5F);
+  return hn::MulAdd(half, erf(x * splat(0.70710678F)), half);
+}
+
+/// (1 + tanh(u)) / 2 = 1 / (1 + e^-2u).
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  constexpr float kScale = -2 * 0.7978845608F;
+  return x / (splat(1) + exp(x * polynomial(x * x, kScale * 0.044715F, kScale)));
+}
+
+template <auto kFunction, size_t... kOperand>
+HWY_INLINE void map_rows(const Block& result, const Block* operands, int64_t rows, int64_t columns,
+                         std::index_sequence<kOperand...> /*positions*/) {
+  // An operand that repeats is read from a vector of its own, at a column that its mask keeps at zero.
+  const int64_t masks[] = {operands[kOperand].repeats ? 0 : -1 ...};
+  HWY_ALIGN float repeated[sizeof...(kOperand)][kLanes];
+  const Lanes tail(columns % kLanes);
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto start = [&](size_t operand) HWY_ATTR -> const float* {
+      const float* first = static_cast<const float*>(operands[operand].data) + row * operands[operand].stride;
+      if (masks[operand] != 0) return first;
+      store(splat(*first), repeated[operand]);
+      return repeated[operand];
+    };
+    const float* const from[] = {start(kOperand)...};
+    float* to = static_cast<float*>(result.data) + row * result.stride;
+    int64_t column = 0;
+#pragma GCC unroll 2
+    for (; column + kLanes <= columns; column += kLanes) {
+      store(kFunction(load(from[kOperand] + (column & masks[kOperand]))...), to + column);
+    }
+    if (column < columns) tail.store(kFunction(tail.load(from[kOperand] + (column & masks[kOperand]))...), to + column);
+  }
+}
+
+template <typename... Operands>
+std::index_sequence_for<Operands...> positions_of(Vector (*)(Operands...));
+
+template <auto kFunction>
+void map(const Block& result, const Block* operands, int64_t rows, int64_t columns) {
+  map_rows<kFunction>(result, operands, rows, columns, decltype(positions_of(kFunction))());
+}
+
+template <auto kCombine>
+HWY_INLINE Vector identity() {
+  return splat(kCombine == add        ? 0
+               : kCombine == multiply ? 1
+               : kCombine == minimum  ? Limits::infinity()
+                                      : -Limits::infinity());
+}
+
+/// Combines `count` vectors that lie `step` apart, in four chains to hide the latency.
+template <auto kCombine>
+HWY_INLINE Vector combine_vectors(const float* from, int64_t count, int64_t step, const Lanes& lanes) {
+  Vector totals[4] = {identity<kCombine>(), identity<kCombine>(), identity<kCombine>(), identity<kCombine>()};
+  for (; count >= 4; count -= 4) {
+    KILN_UNROLL
+    for (Vector& total : totals) total = kCombine(total, lanes.load(std::exchange(from, from + step)));
+  }
+  for (; count > 0; --count) totals[0] = kCombine(totals[0], lanes.load(std::exchange(from, from + step)));
+  return kCombine(kCombine(totals[0], totals[1]), kCombine(totals[2], totals[3]));
+}
+
+template <auto kCombine>
+HWY_INLINE float combine_lanes(Vector x) {
+  if constexpr (kCombine == add) return hn::GetLane(hn::SumOfLanes(kFloats, x));
+  const hn::RebindToSigned<decltype(kFloats)> integers;
+  KILN_UNROLL
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    const auto partners = hn::Xor(hn::Iota(integers, 0), hn::Set(integers, distance));
+    x = kCombine(x, hn::TableLookupLanes(x, hn::IndicesFromVec(kFloats, partners)));
+  }
+  return hn::GetLane(x);
+}
+
+template <auto kCombine>
+void each_row(float* totals, const Block& block, int64_t rows, int64_t columns) {
+  const Lanes tail(columns % kLanes);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = static_cast<const float*>(block.data) + row * block.stride;
+    Vector total = combine_vectors<kCombine>(from, columns / kLanes, kLanes, Lanes(kLanes));
+    if (columns % kLanes != 0)
+      total = tail.or_else(kCombine(total, tail.load(from + columns / kLanes * kLanes)), total);
+    totals[row] = combine_lanes<kCombine>(total);
+  }
+}
+
+template <auto kCombine>
+void each_column(float* totals, const Block& block, int64_t rows, int64_t columns) {
+  for (int64_t column = 0; column < columns && rows > 0; column += kLanes) {
+    const Lanes lanes(columns - column);
+    const Vector total =
+        combine_vectors<kCombine>(static_cast<const float*>(block.data) + column, rows, block.stride, lanes);
+    lanes.store(kCombine(lanes.load(totals + column), total), totals + column);
+  }
+}
+
+/// The compiler vectorises the conversions of base/half.h.
+template <typename From, typename To>
+void convert(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
+#pragma omp simd
+  for (int64_t index = 0; index < count; ++index) {
+    if constexpr (std::is_same_v<From, float>) {
+      static_cast<uint16_t*>(result)[index] = To(static_cast<const float*>(x)[index]).bits;
+    } else {
+      static_cast<float*>(result)[index] = std::bit_cast<From>(static_cast<const uint16_t*>(x)[index]);
+    }
+  }
+}
+
+MapKernel of(Op op) {
+  switch (op) {
+    case Op::Cast: return map<copy>;
+    case Op::Negate: return map<negate>;
+    case Op::Absolute: return map<absolute>;
+    case Op::Floor: return map<floor>;
+    case Op::Ceil: return map<ceil>;
+    case Op::Sqrt: return map<sqrt>;
+    case Op::Exp: return map<exp>;
+    case Op::Log: return map<log>;
+    case Op::Tanh: return map<tanh>;
+    case Op::Erf: return map<erf>;
+    case Op::Add: return map<add>;
+    case Op::Subtract: return map<subtract>;
+    case Op::Multiply: return map<multiply>;
+    case Op::Divide: return map<divide>;
+    case Op::Minimum: return map<minimum>;
+    case Op::Maximum: return map<maximum>;
+    default: return nullptr;
+  }
+}
+
+MapKernel select_by(Op comparison) {
+  switch (comparison) {
+    case Op::Equal: return map<if_equal>;
+    case Op::Less: return map<if_less>;
+    case Op::LessEqual: return map<if_less_equal>;
+    default: return nullptr;
+  }
+}
+
+ReduceKernels reduce_by(Op combine) {
+  switch (combine) {
+    case Op::Add: return {each_row<add>, each_column<add>};
+    case Op::Multiply: return {each_row<multiply>, each_column<multiply>};
+    case Op::Minimum: return {each_row<minimum>, each_column<minimum>};
+    default: return {each_row<maximum>, each_column<maximum>};
+  }
+}
+
+ElementwiseLoop cast(DType from, DType to) {
+  if (from == DType::F32 && to == DType::F16) return convert<float, Half>;
+  if (from == DType::F32 && to == DType::BF16) return convert<float, BFloat16>;
+  if (from == DType::F16 && to == DType::F32) return convert<Half, float>;
+  if (from == DType::BF16 && to == DType::F32) return convert<BFloat16, float>;
+  return nullptr;
+}
+
+constexpr MapKernels kKernels{of, select_by, reduce_by, cast, map<multiply_add>, map<gelu>, map<gelu_tanh>};
+
+}  // namespace
+}  // namespace kiln::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+const kiln::cpu::MapKernels& kiln::cpu::map_kernels(Isa isa) { return *KILN_FOR_ISA(isa, kKernels); }
+#endif

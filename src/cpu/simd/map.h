@@ -1,0 +1,41 @@
+// Elementwise and reducing kernels over blocks of f32.
+#pragma once
+
+#include "cpu/simd/isa.h"
+#include "eval/elementwise.h"
+
+namespace kiln::cpu {
+
+/// Rows of elements, `stride` elements apart. If it `repeats`, each row is one element that stands for all columns.
+struct Block {
+  void* data;
+  int64_t stride;
+  bool repeats = false;
+};
+
+/// The result may be one of the operands.
+using MapKernel = void (*)(const Block& result, const Block* operands, int64_t rows, int64_t columns);
+
+/// Their blocks do not repeat.
+struct ReduceKernels {
+  /// Sets one total for each row.
+  void (*each_row)(float* totals, const Block& block, int64_t rows, int64_t columns);
+  /// Combines each column into its total.
+  void (*each_column)(float* totals, const Block& block, int64_t rows, int64_t columns);
+};
+
+/// The functions give null where there is no such kernel.
+struct MapKernels {
+  MapKernel (*of)(Op op);
+  /// (a, b, c, d) to comparison(a, b) ? c : d.
+  MapKernel (*select_by)(Op comparison);
+  ReduceKernels (*reduce_by)(Op combine);
+  ElementwiseLoop (*cast)(DType from, DType to);
+  MapKernel multiply_add;
+  MapKernel gelu;
+  MapKernel gelu_tanh;
+};
+
+const MapKernels& map_kernels(Isa isa);
+
+}  // namespace kiln::cpu

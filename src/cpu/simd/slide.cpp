@@ -1,0 +1,100 @@
+#include "cpu/simd/slide.h"
+
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/slide.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kPixels = HWY_TARGET <= HWY_AVX2 ? 8 : 2;
+
+/// One vector of channels of kPixels pixels. It takes kTaps neighbouring taps at a time, and loads each input once for
+/// all of them; with one tap at a time, any stride and dilation will do.
+template <Op kCombine, int kTaps, int kStride, bool kIsInside>
+HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t channel) {
+  const Lanes lanes(window.channels - channel);
+  const int64_t channels = window.channels;
+  const int64_t step = kTaps == 1 ? window.stride : 1;
+  const Vector padding = splat(kCombine == Op::Maximum ? -std::numeric_limits<float>::infinity() : 0);
+  Vector totals[kPixels];
+  KILN_UNROLL
+  for (Vector& total : totals) total = padding;
+  for (int64_t line = 0; line < window.line_count; ++line) {
+    for (int64_t first_tap = 0; first_tap < (kTaps == 1 ? window.taps : 1); ++first_tap) {
+      Vector weights[kTaps];
+      KILN_UNROLL
+      for (int tap = 0; tap < kTaps && kCombine == Op::Multiply; ++tap) {
+        weights[tap] = lanes.load(window.lines[line].filter + (first_tap + tap) * channels + channel);
+      }
+      const int64_t first = pixel * window.stride + first_tap * window.dilation - window.before;
+      const float* from = window.lines[line].pixels + first * channels + channel;
+      KILN_UNROLL
+      for (int input = 0; input < (kPixels - 1) * kStride + kTaps; ++input, from += step * channels) {
+        if (!kIsInside && static_cast<uint64_t>(first + input * step) >= static_cast<uint64_t>(window.input_width))
+          continue;
+        const Vector x = lanes.load(from);
+        KILN_UNROLL
+        for (int tap = 0; tap < kTaps; ++tap) {
+          if (input < tap || (input - tap) % kStride != 0 || (input - tap) / kStride >= kPixels) continue;
+          Vector& total = totals[(input - tap) / kStride];
+          if constexpr (kCombine == Op::Multiply) {
+            total = hn::MulAdd(x, weights[tap], total);
+          } else {
+            total = kCombine == Op::Add ? total + x : maximum(x, total);
+          }
+        }
+      }
+    }
+  }
+  const Vector bias = load_bias(window.finish, lanes, channel);
+  KILN_UNROLL
+  for (int index = 0; index < kPixels; ++index) {
+    if (!kIsInside && pixel + index >= window.pixels) break;
+    store_finished(totals[index] + bias, window.finish, lanes, window.result, (pixel + index) * channels + channel);
+  }
+}
+
+template <Op kCombine, int kTaps = 1, int kStride = 1>
+void slide(const LineWindow& given) {
+  const LineWindow window = given;  // A copy, which stores cannot alias.
+  for (int64_t pixel = 0; pixel < window.pixels; pixel += kPixels) {
+    const int64_t first = pixel * window.stride - window.before;
+    const int64_t last = first + (kPixels - 1) * window.stride + (window.taps - 1) * window.dilation;
+    const bool is_inside = first >= 0 && last < window.input_width && pixel + kPixels <= window.pixels;
+    for (int64_t channel = 0; channel < window.channels; channel += kLanes) {
+      if (is_inside) {
+        slide_pixels<kCombine, kTaps, kStride, true>(window, pixel, channel);
+      } else {
+        slide_pixels<kCombine, kTaps, kStride, false>(window, pixel, channel);
+      }
+    }
+  }
+}
+
+SlideKernel choose(Op combine, int64_t taps, int64_t stride, int64_t dilation) {
+  if (combine == Op::Add) return slide<Op::Add>;
+  if (combine == Op::Maximum) return slide<Op::Maximum>;
+  if constexpr (HWY_TARGET <= HWY_AVX2) {
+    if (dilation == 1 && stride == 1 && taps == 3) return slide<Op::Multiply, 3, 1>;
+    if (dilation == 1 && stride == 2 && taps == 3) return slide<Op::Multiply, 3, 2>;
+    if (dilation == 1 && stride == 1 && taps == 5) return slide<Op::Multiply, 5, 1>;
+    if (dilation == 1 && stride == 1 && taps == 7) return slide<Op::Multiply, 7, 1>;
+  }
+  return slide<Op::Multiply>;
+}
+
+}  // namespace
+}  // namespace kiln::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+kiln::cpu::SlideKernel kiln::cpu::slide_kernel(Isa isa, Op combine, int64_t taps, int64_t stride, int64_t dilation) {
+  return KILN_FOR_ISA(isa, choose)(combine, taps, stride, dilation);
+}
+#endif

@@ -1,0 +1,88 @@
+#include "cpu/steps.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cpu/attention.h"
+#include "cpu/movement.h"
+#include "cpu/onednn.h"
+#include "cpu/product.h"
+#include "cpu/reduction.h"
+#include "cpu/window.h"
+#include "cpu/winograd.h"
+#include "eval/interpreter.h"
+
+namespace kiln::cpu {
+namespace {
+
+/// The reference loops, for the element types and sizes that no kernel takes.
+void add_scalar_anchor(Builder& builder, const Node& node) {
+  std::vector<Array> operands;
+  for (const Value input : node.inputs()) operands.push_back(builder.dense(input, input.dtype()));
+  const Array result = builder.define(node.output(), node.output().dtype());
+  builder.set_method("scalar");
+  builder.add(node.output().count(), [=, &node](const Bindings& sizes) -> Task {
+    return [=, &node](const Frame& frame) {
+      std::vector<Tensor> inputs;
+      for (const Array& operand : operands) {
+        const BoundArray bound = operand.at(sizes);
+        inputs.emplace_back(bound.dtype, bound.shape,
+                            std::shared_ptr<void>(std::shared_ptr<void>(), bound.data(frame)));
+      }
+      Bindings known = sizes;
+      std::ranges::copy(evaluate(node, inputs, known).front().bytes(), result.at(sizes).data(frame));
+    };
+  });
+}
+
+void add_fast_anchor(Builder& builder, const Node& node) {
+  const auto is_empty = [](Value input) { return input.count() == 0; };
+  if (node.output().dtype() != DType::F32 || std::ranges::any_of(node.inputs(), is_empty)) {
+    return add_scalar_anchor(builder, node);
+  }
+  for (const Value input : node.inputs()) builder.require_positive(input.count());
+  if (node.op() == Op::Attention) return add_attention(builder, node);
+  if (node.op() == Op::Pool) return add_window(builder, node);
+  const bool multiplies_narrow =
+      builder.settings().multiplies_bf16 && builder.stored_type(node.input(0)) == DType::BF16;
+  if (!multiplies_narrow && builder.settings().isa != Isa::Portable && builder.is_constant(node.input(1)) &&
+      !getenv("KILN_LIB")) {
+    if (is_depthwise(node)) return add_window(builder, node);
+    if (suits_winograd(node, builder.settings()) && !getenv("KILN_NOWINO")) return add_winograd(builder, node);
+    if (is_plain_product(node)) return add_product(builder, node);
+  }
+  add_onednn(builder, node, multiplies_narrow ? DType::BF16 : DType::F32);
+}
+
+Recipe make_recipe(const Region& region, Context& context, void (*add_anchor)(Builder&, const Node&)) {
+  Builder builder(region, context);
+  for (const Node* node : region.body().nodes()) {
+    switch (node->op()) {
+      case Op::Pad: add_pad(builder, *node); break;
+      case Op::Concat: add_concat(builder, *node); break;
+      case Op::Gather: add_gather(builder, *node); break;
+      case Op::Scatter: add_scatter(builder, *node); break;
+      case Op::NonZero: add_nonzero(builder, *node); break;
+      case Op::CumSum: add_cumsum(builder, *node); break;
+      case Op::Reduce: add_reduce(builder, *node); break;
+      default:
+        if (is_anchor(*node)) add_anchor(builder, *node);
+    }
+  }
+  return builder.finish();
+}
+
+}  // namespace
+
+Recipe make_fast_recipe(const Region& region, Context& context) {
+  if (!reduces_rows(region)) return make_recipe(region, context, add_fast_anchor);
+  Builder builder(region, context);
+  add_rows(builder);
+  return builder.finish();
+}
+
+Recipe make_general_recipe(const Region& region, Context& context) {
+  return make_recipe(region, context, add_scalar_anchor);
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,276 @@
+#include "cpu/tiles.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "cpu/threads.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr int kMostOperands = 4;
+
+Block at_row(Block block, int64_t row, int64_t width) {
+  block.data = advanced(block.data, row * block.stride * width);
+  return block;
+}
+
+/// The block itself, or a copy in `spare` if it repeats along its rows.
+Block spread(const Block& block, int64_t width, int64_t rows, int64_t columns, void* spare) {
+  if (!block.repeats) return block;
+  BlockCopy{width, rows, columns, columns, 1, block.stride, 0}(spare, block.data);
+  return {spare, columns};
+}
+
+}  // namespace
+
+Reducer::Reducer(Isa isa, Op combine, DType dtype)
+    : kernels_(dtype == DType::F32 ? map_kernels(isa).reduce_by(combine) : ReduceKernels{}),
+      loop_(elementwise_loop(combine, dtype, dtype)),
+      identity_(identity_of(combine, dtype)) {}
+
+void Reducer::start(void* totals, int64_t count) const {
+  BlockCopy{byte_size(identity_.dtype()), 1, count, 0, 1, 0, 0}(totals, identity_.data());
+}
+
+void Reducer::each_row(void* totals, const Block& block, int64_t rows, int64_t columns) const {
+  if (kernels_.each_row != nullptr) return kernels_.each_row(static_cast<float*>(totals), block, rows, columns);
+  constexpr int64_t kLanes = 32;
+  const int64_t width = byte_size(identity_.dtype());
+  const int64_t lanes = std::min(kLanes, columns);
+  start(totals, rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    std::array<int64_t, kLanes> partial;
+    start(partial.data(), lanes);
+    for (int64_t column = 0; column < columns; column += lanes) {
+      merge(partial.data(), advanced(at_row(block, row, width).data, column * width),
+            std::min(lanes, columns - column));
+    }
+    each_column(advanced(totals, row * width), {partial.data(), 1}, lanes, 1);
+  }
+}
+
+void Reducer::each_column(void* totals, const Block& block, int64_t rows, int64_t columns) const {
+  if (kernels_.each_column != nullptr) return kernels_.each_column(static_cast<float*>(totals), block, rows, columns);
+  const int64_t width = byte_size(identity_.dtype());
+  for (int64_t row = 0; row < rows; ++row) merge(totals, at_row(block, row, width).data, columns);
+}
+
+int TileProgram::add(Instruction instruction) {
+  instructions_.push_back(std::move(instruction));
+  return static_cast<int>(instructions_.size()) - 1;
+}
+
+int TileProgram::read(const Array& array, DType dtype, bool per_row) {
+  const int value = add({Instruction::Kind::Read, array.dtype, per_row, {}, array});
+  return array.dtype == dtype ? value : apply(Op::Cast, {value}, dtype, per_row);
+}
+
+int TileProgram::apply(Op op, const std::vector<int>& operands, DType dtype, bool per_row) {
+  const MapKernels& kernels = map_kernels(isa_);
+  const DType from = instructions_[operands.back()].dtype;
+  if (const MapKernel kernel = from == DType::F32 && dtype == from ? kernels.of(op) : nullptr) {
+    return apply(kernel, operands, per_row);
+  }
+  const ElementwiseLoop cast = op == Op::Cast ? kernels.cast(from, dtype) : nullptr;
+  return add({.kind = Instruction::Kind::Scalar,
+              .dtype = dtype,
+              .per_row = per_row,
+              .operands = operands,
+              .scalar = cast != nullptr ? cast : elementwise_loop(op, from, dtype)});
+}
+
+int TileProgram::apply(MapKernel kernel, const std::vector<int>& operands, bool per_row) {
+  return add({.kind = Instruction::Kind::Vector,
+              .dtype = DType::F32,
+              .per_row = per_row,
+              .operands = operands,
+              .vector = kernel});
+}
+
+int TileProgram::reduce(Op combine, int operand) {
+  const DType dtype = instructions_[operand].dtype;
+  return add({.kind = Instruction::Kind::Reduce,
+              .dtype = dtype,
+              .per_row = true,
+              .operands = {operand},
+              .reducer = {isa_, combine, dtype}});
+}
+
+void TileProgram::write(int value, const Array& to, bool per_row) {
+  const Instruction& last = instructions_[value];
+  if (last.destination >= 0 || last.dtype != to.dtype || last.per_row != per_row) {
+    value = apply(Op::Cast, {value}, to.dtype, per_row);
+  }
+  instructions_[value].destination = to.place;
+}
+
+BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns)
+    : instructions_(program.instructions_), sources_(instructions_.size()), columns_(columns) {
+  using Kind = TileProgram::Instruction::Kind;
+  constexpr int64_t kFewestColumns = 8;
+  constexpr int64_t kTransposedColumns = 64;
+  int64_t common = count;
+  bool holds_whole_rows = false;
+  for (size_t index = 0; index < instructions_.size(); ++index) {
+    holds_whole_rows |= instructions_[index].kind == Kind::Reduce;
+    if (instructions_[index].kind != Kind::Read) continue;
+    BoundArray& array = sources_[index].array = instructions_[index].source.at(sizes);
+    merge_axes(array.shape, std::array{&array.strides});
+    common = std::gcd(common, array.shape.back());
+  }
+  if (columns_ == 0) columns_ = common < kFewestColumns ? count : common;
+  rows_ = count / columns_;
+
+  int64_t widest = holds_whole_rows ? columns_ : kTileElements;
+  for (size_t index = 0; index < instructions_.size(); ++index) {
+    if (instructions_[index].kind != Kind::Read) continue;
+    auto& [array, is_matrix] = sources_[index];
+    const int64_t length = instructions_[index].per_row ? rows_ : columns_;
+    is_matrix = array.shape.back() % length == 0;
+    if (!is_matrix) continue;
+    const int64_t stride = array.strides.back();
+    array.shape.back() /= length;
+    array.strides.back() *= length;
+    merge_axes(array.shape, std::array{&array.strides});
+    if (std::abs(stride) > 1 && array.shape.back() > 1 && array.strides.back() == 1 && !holds_whole_rows) {
+      widest = std::max(kTransposedColumns, kTileElements / array.shape.back() / 16 * 16);
+    }
+    array.shape.push_back(length);
+    array.strides.push_back(length == 1 ? 1 : stride);
+  }
+  tile_columns_ = std::min(columns_, round_up(ceil_divide(columns_, ceil_divide(columns_, widest)), 16));
+  tile_rows_ = std::clamp<int64_t>(kTileElements / tile_columns_, 1, rows_);
+  assign_registers();
+}
+
+void BoundTiles::assign_registers() {
+  std::vector<int> last_reader(instructions_.size(), -1);
+  for (int index = 0; index < std::ssize(instructions_); ++index) {
+    for (const int operand : instructions_[index].operands) last_reader[operand] = index;
+  }
+  std::vector<int> free;
+  for (int index = 0; index < std::ssize(instructions_); ++index) {
+    if (free.empty()) free.push_back(register_count_++);
+    registers_.push_back(free.back());
+    free.pop_back();
+    for (const int operand : instructions_[index].operands) {
+      if (last_reader[operand] != index) continue;
+      last_reader[operand] = -1;
+      free.push_back(registers_[operand]);
+    }
+  }
+}
+
+int64_t BoundTiles::work() const { return rows_ * columns_ * (std::ssize(instructions_) + 2) / 12; }
+
+Block BoundTiles::read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
+                       bool must_copy) {
+  const auto& [place, dtype, offset, shape, strides] = source.array;
+  const int64_t width = byte_size(dtype);
+  std::byte* data = source.array.data(frame);
+  if (source.is_matrix) {
+    const size_t rank = shape.size() - 1;
+    const int64_t height = shape[rank - 1];
+    if (rank == 1 || tile.row % height + tile.rows <= height) {
+      data += (offset_at(tile.row, std::span(shape).first(rank), strides) + tile.column * strides[rank]) * width;
+      if (!must_copy && (strides[rank] == 0 || strides[rank] == 1))
+        return {data, strides[rank - 1], strides[rank] == 0};
+      BlockCopy{width, tile.rows, tile.columns, to.stride, 1, strides[rank - 1], strides[rank]}(to.data, data);
+      return to;
+    }
+  }
+  const int64_t together = tile.columns == columns ? tile.rows : 1;
+  for (int64_t row = 0; row < tile.rows; row += together) {
+    read_strided(shape, strides, width, data, (tile.row + row) * columns + tile.column, together * tile.columns,
+                 at_row(to, row, width).data);
+  }
+  return to;
+}
+
+Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) const {
+  using Kind = TileProgram::Instruction::Kind;
+  static thread_local Workspace workspace;
+  // The odd size keeps registers from sharing cache sets.
+  const int64_t register_bytes = round_up(std::max(kTileElements, tile_columns_) * 8, 4096) + 576;
+  const int64_t file_bytes = (register_count_ + kMostOperands) * register_bytes;
+  std::byte* spares = workspace.reserve(file_bytes + instructions_.size() * sizeof(Block));
+  std::byte* registers = spares + kMostOperands * register_bytes;
+  auto* values = reinterpret_cast<Block*>(spares + file_bytes);
+
+  const auto spread_operand = [&](const Block& block, int value, const Tile& part, size_t spare) {
+    return spread(block, byte_size(instructions_[value].dtype), part.rows, part.columns,
+                  spares + spare * register_bytes);
+  };
+  for (size_t index = 0; index < instructions_.size(); ++index) {
+    const TileProgram::Instruction& instruction = instructions_[index];
+    // Values for each row are computed side by side, as one row.
+    const Tile part = instruction.per_row ? Tile{0, 1, tile.row, tile.rows} : tile;
+    const int64_t width = byte_size(instruction.dtype);
+    Block& result = values[index] = {registers + registers_[index] * register_bytes, part.columns};
+    if (instruction.destination >= 0) {
+      result = {advanced(frame.places[instruction.destination], (part.row * columns_ + part.column) * width), columns_};
+    }
+    std::array<Block, kMostOperands> operands{};
+    bool is_one_row = result.stride == part.columns;
+    for (size_t position = 0; position < instruction.operands.size(); ++position) {
+      const int value = instruction.operands[position];
+      Block& operand = operands[position] = values[value];
+      if (instructions_[value].per_row && (!instruction.per_row || instruction.kind == Kind::Reduce)) {
+        operand = {operand.data, operand.repeats ? 0 : 1, true};
+      }
+      if (instruction.kind != Kind::Vector) {
+        operand = spread_operand(operand, value, instruction.kind == Kind::Reduce ? tile : part, position);
+      }
+      is_one_row &= operand.stride == (operand.repeats ? 0 : part.columns);
+    }
+    const int64_t rows = is_one_row ? 1 : part.rows;
+    const int64_t columns = is_one_row ? part.rows * part.columns : part.columns;
+    switch (instruction.kind) {
+      case Kind::Read:
+        result = read(sources_[index], frame, part, instruction.per_row ? rows_ : columns_, result,
+                      instruction.destination >= 0);
+        break;
+      case Kind::Vector: instruction.vector(result, operands.data(), rows, columns); break;
+      case Kind::Reduce: instruction.reducer.each_row(result.data, operands[0], tile.rows, tile.columns); break;
+      case Kind::Scalar:
+        for (int64_t row = 0; row < rows; ++row) {
+          std::array<const void*, 3> from{};
+          for (size_t position = 0; position < instruction.operands.size(); ++position) {
+            from[position] =
+                at_row(operands[position], row, byte_size(instructions_[instruction.operands[position]].dtype)).data;
+          }
+          instruction.scalar(at_row(result, row, width).data, from[0], from[1], from[2], columns);
+        }
+    }
+  }
+  const int last = static_cast<int>(instructions_.size()) - 1;
+  return wants_result ? spread_operand(values[last], last, tile, 0) : Block{};
+}
+
+void BoundTiles::cover(const Frame& frame, const Tile& part) const {
+  if (instructions_.empty()) return;
+  const int64_t columns = std::min(part.columns, tile_columns_);
+  const int64_t rows = std::max<int64_t>(kTileElements / columns, 1);
+  for (int64_t row = 0; row < part.rows; row += rows) {
+    for (int64_t column = 0; column < part.columns; column += columns) {
+      run(frame, {part.row + row, std::min(rows, part.rows - row), part.column + column,
+                  std::min(columns, part.columns - column)});
+    }
+  }
+}
+
+Task loop_task(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns) {
+  return [tiles = BoundTiles(program, sizes, count, columns)](const Frame& frame) {
+    const int64_t across = ceil_divide(tiles.columns(), tiles.tile_columns());
+    parallel_for(ceil_divide(tiles.rows(), tiles.tile_rows()) * across, tiles.work(), [&](int64_t job) {
+      const int64_t row = job / across * tiles.tile_rows();
+      const int64_t column = job % across * tiles.tile_columns();
+      tiles.run(frame, {row, std::min(tiles.tile_rows(), tiles.rows() - row), column,
+                        std::min(tiles.tile_columns(), tiles.columns() - column)});
+    });
+  };
+}
+
+}  // namespace kiln::cpu

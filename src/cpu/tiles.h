@@ -1,0 +1,122 @@
+// Pointwise work runs one tile at a time: each instruction is a SIMD loop over a tile that is small enough for all
+// intermediate values to stay in the L1 cache. The elements of every value, in row-major order, are seen as a matrix
+// whose number of columns is chosen when sizes are bound.
+#pragma once
+
+#include <vector>
+
+#include "cpu/recipe.h"
+#include "cpu/simd/map.h"
+#include "eval/elementwise.h"
+
+namespace kiln::cpu {
+
+inline constexpr int64_t kTileElements = 2048;
+
+struct Tile {
+  int64_t row, rows;
+  int64_t column, columns;
+};
+
+/// Combines the elements of dense blocks of any type.
+class Reducer {
+ public:
+  Reducer() = default;
+  Reducer(Isa isa, Op combine, DType dtype);
+
+  void start(void* totals, int64_t count) const;
+  /// Combines `count` elements into as many totals.
+  void merge(void* totals, const void* elements, int64_t count) const {
+    loop_(totals, totals, elements, nullptr, count);
+  }
+  /// Sets one total for each row.
+  void each_row(void* totals, const Block& block, int64_t rows, int64_t columns) const;
+  /// Combines each column into its total.
+  void each_column(void* totals, const Block& block, int64_t rows, int64_t columns) const;
+
+ private:
+  ReduceKernels kernels_{};
+  ElementwiseLoop loop_ = nullptr;
+  Tensor identity_;
+};
+
+/// A list of instructions, each named by its position. One that is `per_row` has one element for each row, and is
+/// repeated along the row for the instructions that are not.
+class TileProgram {
+ public:
+  explicit TileProgram(Isa isa) : isa_(isa) {}
+
+  bool is_empty() const { return instructions_.empty(); }
+  int read(const Array& array, DType dtype, bool per_row);
+  int apply(Op op, const std::vector<int>& operands, DType dtype, bool per_row);
+  /// A kernel from f32 to f32.
+  int apply(MapKernel kernel, const std::vector<int>& operands, bool per_row);
+  /// The tiles of a program that reduces must hold whole rows.
+  int reduce(Op combine, int operand);
+  /// `to` is dense, and all of its place.
+  void write(int value, const Array& to, bool per_row);
+
+ private:
+  friend class BoundTiles;
+
+  struct Instruction {
+    enum class Kind { Read, Vector, Scalar, Reduce };
+    Kind kind;
+    DType dtype;
+    bool per_row;
+    std::vector<int> operands;
+    Array source;
+    MapKernel vector = nullptr;
+    ElementwiseLoop scalar = nullptr;
+    Reducer reducer;
+    int destination = -1;  ///< The place where the result goes, if not in a register.
+  };
+
+  int add(Instruction instruction);
+
+  Isa isa_;
+  std::vector<Instruction> instructions_;
+};
+
+/// A program, which must outlive it, at one set of sizes.
+class BoundTiles {
+ public:
+  /// With zero `columns`, it picks the number that suits its operands best.
+  BoundTiles(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns = 0);
+
+  int64_t rows() const { return rows_; }
+  int64_t columns() const { return columns_; }
+  /// The largest tile that `run` takes.
+  int64_t tile_rows() const { return tile_rows_; }
+  int64_t tile_columns() const { return tile_columns_; }
+  /// About how many cycles all tiles take.
+  int64_t work() const;
+
+  /// Gives the last instruction's result, never repeated along rows, which lasts until this thread's next run.
+  Block run(const Frame& frame, const Tile& tile, bool wants_result = false) const;
+  /// Runs a part of the matrix of any size.
+  void cover(const Frame& frame, const Tile& part) const;
+
+ private:
+  /// An array's axes, merged. Where `is_matrix`, the last holds the columns and the others the rows.
+  struct Source {
+    BoundArray array;
+    bool is_matrix = false;
+  };
+
+  void assign_registers();
+  static Block read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
+                    bool must_copy);
+
+  const std::vector<TileProgram::Instruction>& instructions_;
+  std::vector<Source> sources_;
+  std::vector<int> registers_;
+  int register_count_ = 0;
+  int64_t rows_, columns_;
+  int64_t tile_rows_, tile_columns_;
+};
+
+/// Runs all tiles, on all threads.
+Task loop_task(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns = 0);
+
+}  // namespace kiln::cpu
