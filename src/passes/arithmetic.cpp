@@ -1,4 +1,4 @@
-// Identities of elementwise ops. All hold for NaN and infinity too; only the sign of a zero may change.
+// Identities of elementwise ops. All hold for NaN, infinity and the sign of zero too.
 #include <cmath>
 
 #include "passes/axes.h"
@@ -17,7 +17,7 @@ std::optional<Value> put_constant_second(const Node& node) {
 /// The number n for which `x op n` is x.
 std::optional<double> neutral_element(Op op, DType dtype) {
   switch (op) {
-    case Op::Add:
+    case Op::Add: return is_float(dtype) ? -0.0 : 0.0;  // -0 + 0 is 0.
     case Op::Subtract:
     case Op::Either:
     case Op::Differ: return 0;
@@ -45,7 +45,8 @@ std::optional<Value> drop_trivial_operand(const Node& node) {
   if (x == node.input(1) && node.op() >= Op::Minimum && node.op() <= Op::Either) return x;
   const std::optional<double> number = known_scalar(node.input(1));
   if (!number) return std::nullopt;
-  if (number == neutral_element(node.op(), x.dtype())) return broadcast_to(x, shape);
+  const std::optional<double> neutral = neutral_element(node.op(), x.dtype());
+  if (number == neutral && std::signbit(*number) == std::signbit(*neutral)) return broadcast_to(x, shape);
   if (number == absorbing_element(node.op(), x.dtype())) return broadcast_to(node.input(1), shape);
   if (node.op() == Op::Equal && x.dtype() == DType::Bool) return broadcast_to(unary(Op::Invert, x), shape);
   return std::nullopt;

@@ -18,7 +18,7 @@ constexpr std::string_view kMask = R"(
 TEST(Arithmetic, NeutralOperandsGo) {
   EXPECT_TRUE(canonicalizes(kRows, R"(
     %a = multiply %one, %x
-    %b = add %a, %zero
+    %b = subtract %a, %zero
     %c = negate %b
     %d = negate %c
     %y = exp %d
@@ -31,6 +31,12 @@ TEST(Arithmetic, NeutralOperandsGo) {
 TEST(Arithmetic, FloatsTimesZeroStaySinceTheyMayBeNaN) {
   EXPECT_TRUE(is_canonical(kRows, R"(
     %y = multiply %x, %zero
+  )"));
+}
+
+TEST(Arithmetic, FloatsPlusZeroStaySinceTheyMayBeMinusZero) {
+  EXPECT_TRUE(is_canonical(kRows, R"(
+    %y = add %x, %zero
   )"));
 }
 
