@@ -12,21 +12,32 @@ constexpr std::string_view kHeads = R"(
   %half = constant f32[] {0.5}
   %never = constant f32[] {-inf}
   %lowest = constant f32[] {-1e30}
+  %queries = transpose %q permutation=(0, 2, 1, 3)
+  %keys = transpose %k permutation=(0, 2, 3, 1)
+  %values = transpose %v permutation=(0, 2, 1, 3)
+  %product = matmul %queries, %keys
+  %count = iota length=[n]
+  %row = reshape %count shape=[1, 1, n, 1]
+  %column = reshape %count shape=[1, 1, 1, n]
+  %earlier = less_equal %column, %row
 )";
 
-TEST(FindAttention, ScalesAnywhere) {
-  EXPECT_TRUE(canonicalizes(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
-    %left = multiply %queries, %half
-    %right = multiply %half, %keys
-    %product = matmul %left, %right
-    %scores = multiply %product, %half
+/// The nodes, and then the rest of attention over their %scores.
+std::string mixing(const std::string& nodes) {
+  return nodes + R"(
     %weights = softmax %scores axis=3
     %mixed = matmul %weights, %values
     %y = transpose %mixed permutation=(0, 2, 1, 3)
-  )",
+  )";
+}
+
+TEST(FindAttention, ScalesAnywhere) {
+  EXPECT_TRUE(canonicalizes(kHeads, mixing(R"(
+    %left = multiply %queries, %half
+    %right = multiply %half, %keys
+    %scaled = matmul %left, %right
+    %scores = multiply %scaled, %half
+  )"),
                             R"(
     %y = attention %q, %k, %v scale=0.125 causal=0 zero_masked_rows=0
   )"));
@@ -34,10 +45,6 @@ TEST(FindAttention, ScalesAnywhere) {
 
 TEST(FindAttention, GuardAgainstMaskedRows) {
   EXPECT_TRUE(canonicalizes(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
-    %product = matmul %queries, %keys
     %wide = expand %mask shape=[b, 4, n, n]
     %bias = select %wide, %zero, %never
     %scores = add %bias, %product
@@ -55,17 +62,10 @@ TEST(FindAttention, GuardAgainstMaskedRows) {
 }
 
 TEST(FindAttention, MaskThatSelects) {
-  EXPECT_TRUE(canonicalizes(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
-    %product = matmul %queries, %keys
+  EXPECT_TRUE(canonicalizes(kHeads, mixing(R"(
     %fill = constant f32[] {-1e9}
     %scores = select %mask, %product, %fill
-    %weights = softmax %scores axis=3
-    %mixed = matmul %weights, %values
-    %y = transpose %mixed permutation=(0, 2, 1, 3)
-  )",
+  )"),
                             R"(
     %bias = select %mask, %zero, %lowest
     %y = attention %q, %k, %v, %bias scale=1.0 causal=0 zero_masked_rows=0
@@ -73,56 +73,27 @@ TEST(FindAttention, MaskThatSelects) {
 }
 
 TEST(FindAttention, MildFillIsNoMask) {
-  EXPECT_TRUE(is_canonical(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
-    %product = matmul %queries, %keys
+  EXPECT_TRUE(is_canonical(kHeads, mixing(R"(
     %scores = select %mask, %product, %half
-    %weights = softmax %scores axis=3
-    %mixed = matmul %weights, %values
-    %y = transpose %mixed permutation=(0, 2, 1, 3)
-  )"));
+  )")));
 }
 
 TEST(FindAttention, CausalAlone) {
-  EXPECT_TRUE(canonicalizes(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
-    %product = matmul %queries, %keys
-    %count = iota length=[n]
-    %row = reshape %count shape=[1, 1, n, 1]
-    %column = reshape %count shape=[1, 1, 1, n]
-    %earlier = less_equal %column, %row
+  EXPECT_TRUE(canonicalizes(kHeads, mixing(R"(
     %bias = select %earlier, %zero, %lowest
     %scores = add %product, %bias
-    %weights = softmax %scores axis=3
-    %mixed = matmul %weights, %values
-    %y = transpose %mixed permutation=(0, 2, 1, 3)
-  )",
+  )"),
                             R"(
     %y = attention %q, %k, %v scale=1.0 causal=1 zero_masked_rows=0
   )"));
 }
 
 TEST(FindAttention, CausalWithPadding) {
-  EXPECT_TRUE(canonicalizes(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
-    %product = matmul %queries, %keys
-    %count = iota length=[n]
-    %row = reshape %count shape=[1, 1, n, 1]
-    %column = reshape %count shape=[1, 1, 1, n]
-    %earlier = less_equal %column, %row
+  EXPECT_TRUE(canonicalizes(kHeads, mixing(R"(
     %seen = both %earlier, %mask
     %bias = select %seen, %zero, %never
     %scores = add %product, %bias
-    %weights = softmax %scores axis=3
-    %mixed = matmul %weights, %values
-    %y = transpose %mixed permutation=(0, 2, 1, 3)
-  )",
+  )"),
                             R"(
     %bias = select %mask, %zero, %never
     %y = attention %q, %k, %v, %bias scale=1.0 causal=1 zero_masked_rows=0
@@ -131,10 +102,6 @@ TEST(FindAttention, CausalWithPadding) {
 
 TEST(FindAttention, FiniteMasksLetPaddedRowsSeeLaterKeys) {
   EXPECT_TRUE(is_canonical(kHeads, R"(
-    %count = iota length=[n]
-    %row = reshape %count shape=[1, 1, n, 1]
-    %column = reshape %count shape=[1, 1, 1, n]
-    %earlier = less_equal %column, %row
     %seen = both %earlier, %mask
     %bias = select %seen, %zero, %lowest
     %y = attention %q, %k, %v, %bias scale=1.0 causal=0 zero_masked_rows=0
@@ -143,14 +110,11 @@ TEST(FindAttention, FiniteMasksLetPaddedRowsSeeLaterKeys) {
 
 TEST(FindAttention, HeadsMergedIntoTheBatch) {
   EXPECT_TRUE(canonicalizes(kHeads, R"(
-    %queries = transpose %q permutation=(0, 2, 1, 3)
-    %keys = transpose %k permutation=(0, 2, 3, 1)
-    %values = transpose %v permutation=(0, 2, 1, 3)
     %a = reshape %queries shape=[4*b, n, 3]
     %c = reshape %keys shape=[4*b, 3, n]
     %d = reshape %values shape=[4*b, n, 3]
-    %product = matmul %a, %c
-    %split = reshape %product shape=[b, 4, n, n]
+    %merged = matmul %a, %c
+    %split = reshape %merged shape=[b, 4, n, n]
     %bias = select %mask, %zero, %lowest
     %biased = add %split, %bias
     %scores = reshape %biased shape=[4*b, n, n]
@@ -170,7 +134,7 @@ TEST(FindAttention, RepeatedKeyHeads) {
     %q = input "q" f32[b, n, 4, 3]
     %k = input "k" f32[b, m, 2, 3]
   )",
-                            R"(
+                            mixing(R"(
     %queries = transpose %q permutation=(0, 2, 1, 3)
     %shared = transpose %k permutation=(0, 2, 1, 3)
     %single = reshape %shared shape=[b, 2, 1, m, 3]
@@ -178,10 +142,7 @@ TEST(FindAttention, RepeatedKeyHeads) {
     %values = reshape %repeated shape=[b, 4, m, 3]
     %keys = transpose %values permutation=(0, 1, 3, 2)
     %scores = matmul %queries, %keys
-    %weights = softmax %scores axis=3
-    %mixed = matmul %weights, %values
-    %y = transpose %mixed permutation=(0, 2, 1, 3)
-  )",
+  )"),
                             R"(
     %y = attention %q, %k, %k scale=1.0 causal=0 zero_masked_rows=0
   )"));

@@ -11,6 +11,21 @@ constexpr std::string_view kRows = R"(
   %four = constant f32[] {4}
 )";
 
+constexpr std::string_view kMoments = R"(
+  %x = input "x" f32[n, 4]
+  %half = constant f32[] {0.5}
+  %one = constant f32[] {1}
+  %two = constant f32[] {2}
+  %four = constant f32[] {4}
+  %sum = reduce %x axes=(1) combine=add
+  %mean = divide %sum, %four
+  %deviation = subtract %x, %mean
+  %squares = power %deviation, %two
+  %total = reduce %squares axes=(1) combine=add
+  %variance = divide %total, %four
+  %spread = add %variance, %half
+)";
+
 TEST(Gelu, HalvedLast) {
   EXPECT_TRUE(canonicalizes(kRows, R"(
     %root = constant f32[] {1.4142135}
@@ -94,14 +109,7 @@ TEST(Softmax, WithoutItsShiftMayOverflowAndStays) {
 }
 
 TEST(Normalize, LayerNorm) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
-    %sum = reduce %x axes=(1) combine=add
-    %mean = divide %sum, %four
-    %deviation = subtract %x, %mean
-    %squares = power %deviation, %two
-    %total = reduce %squares axes=(1) combine=add
-    %variance = divide %total, %four
-    %spread = add %variance, %half
+  EXPECT_TRUE(canonicalizes(kMoments, R"(
     %root = sqrt %spread
     %y = divide %deviation, %root
   )",
@@ -111,14 +119,7 @@ TEST(Normalize, LayerNorm) {
 }
 
 TEST(Normalize, AsKerasSpellsIt) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
-    %sum = reduce %x axes=(1) combine=add
-    %mean = divide %sum, %four
-    %deviation = subtract %x, %mean
-    %squares = power %deviation, %two
-    %total = reduce %squares axes=(1) combine=add
-    %variance = divide %total, %four
-    %spread = add %variance, %half
+  EXPECT_TRUE(canonicalizes(kMoments, R"(
     %root = sqrt %spread
     %inverse = divide %one, %root
     %scaled = multiply %x, %inverse
@@ -133,18 +134,15 @@ TEST(Normalize, AsKerasSpellsIt) {
 }
 
 TEST(Normalize, FromMoments) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
-    %sum = reduce %x axes=(1) combine=add
-    %mean = divide %sum, %four
-    %squares = multiply %x, %x
-    %total = reduce %squares axes=(1) combine=add
-    %second = divide %total, %four
+  EXPECT_TRUE(canonicalizes(kMoments, R"(
+    %raw = multiply %x, %x
+    %raw_total = reduce %raw axes=(1) combine=add
+    %second = divide %raw_total, %four
     %square = multiply %mean, %mean
-    %variance = subtract %second, %square
-    %spread = add %variance, %half
+    %difference = subtract %second, %square
+    %padded = add %difference, %half
     %exponent = negate %half
-    %inverse = power %spread, %exponent
-    %deviation = subtract %x, %mean
+    %inverse = power %padded, %exponent
     %y = multiply %deviation, %inverse
   )",
                             R"(
