@@ -76,6 +76,11 @@ bool View::is_dense() const {
   return flat && (flat->strides[0] == 1 || flat->shape[0] == 1);
 }
 
+Value without_reshapes(Value value) {
+  while (value.op() == Op::Reshape) value = value.producer().input(0);
+  return value;
+}
+
 View view_of(Value value, const std::function<bool(Value)>& in_memory) {
   std::vector<const Node*> chain;
   for (; is_strided(value.op()) && !(in_memory && in_memory(value)); value = value.producer().input(0)) {

@@ -27,6 +27,9 @@ constexpr bool is_strided(Op op) { return op >= Op::Reshape && op <= Op::Slice; 
 /// Looks back through as many movement ops as strides can express, but not past a value that is `in_memory`.
 View view_of(Value value, const std::function<bool(Value)>& in_memory = nullptr);
 
+/// The value whose memory this one shares: a Reshape aliases its operand.
+Value without_reshapes(Value value);
+
 /// Axes [from_begin, from_end) of one shape hold the same elements as axes [to_begin, to_end) of another.
 struct AxisGroup {
   int from_begin, from_end, to_begin, to_end;

@@ -108,11 +108,6 @@ Value view_base(const Node& node, size_t index, const Target& target) {
   return (is_moved || repeats_operand(node, index)) && !is_scalar_formula(base) ? base : Value();
 }
 
-Value without_reshapes(Value value) {
-  while (value.op() == Op::Reshape && !value.is_constant()) value = value.producer().input(0);
-  return value;
-}
-
 Value stored_form(Value value, DType storage) {
   value = without_reshapes(value);
   const bool is_stored_narrow = is_widening(value) && value.producer().input(0).dtype() == storage;

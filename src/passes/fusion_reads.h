@@ -22,8 +22,6 @@ bool is_widening(Value value);
 /// If the node can read this operand only as a view of memory, the value that lies there. Otherwise null.
 Value view_base(const Node& node, size_t index, const Target& target);
 
-Value without_reshapes(Value value);
-
 /// The value whose memory serves for this one: Reshapes alias, and what was widened from `storage` is read as it was.
 Value stored_form(Value value, DType storage);
 

@@ -33,7 +33,7 @@ void specialize(Graph& graph, const Target& target) {
   };
   if (target.computes_indices) {
     rewrite(graph, "products",
-            {with_target(conv_to_product), with_target(conv_transpose_to_product), with_target(fold_strides),
+            {with_target(conv_to_product), with_target(conv_transpose_to_conv), with_target(fold_strides),
              with_target(fold_taps), with_target(outer_product_to_multiply), with_target(pad_depth)});
   }
   rewrite(graph, "split-norms", {with_target(split_long_normalize)});

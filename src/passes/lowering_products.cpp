@@ -86,6 +86,23 @@ Value space_to_depth(Value x, const Shape& positions, const Integers& block, boo
   return reshape(transpose(reshape(x, split), permutation), result);
 }
 
+/// [n, positions..., block... * c] to [n, positions * block..., c].
+Value depth_to_space(Value x, const Integers& block) {
+  const int rank = static_cast<int>(block.size());
+  Shape result = x.shape();
+  Shape split(result.begin(), result.end() - 1);
+  Integers permutation{0};
+  for (int axis = 0; axis < rank; ++axis) {
+    split.emplace_back(block[axis]);
+    result[axis + 1] = result[axis + 1] * block[axis];
+    permutation.insert(permutation.end(), {1 + axis, 1 + rank + axis});
+  }
+  result.back() = floor_divide(result.back(), element_count(block));
+  split.push_back(result.back());
+  permutation.push_back(1 + 2 * rank);
+  return reshape(transpose(reshape(x, split), permutation), result);
+}
+
 /// The same convolution at stride 1, over blocks as large as its strides.
 Value convolve_blocks(const Convolution& convolution) {
   auto [x, filter, window, taps, positions, channels] = convolution;
@@ -130,24 +147,41 @@ std::optional<Value> conv_to_product(const Node& node, const Target& target) {
   return convolve_blocks(*convolution);
 }
 
-std::optional<Value> conv_transpose_to_product(const Node& node, const Target& /*target*/) {
+std::optional<Value> conv_transpose_to_conv(const Node& node, const Target& /*target*/) {
   const std::optional<Convolution> convolution = Convolution::match(node, Op::ConvTranspose);
-  if (!convolution || !convolution->tiles()) return std::nullopt;
-  const auto& [x, filter, window, taps, positions, channels] = *convolution;
-  const Size block = element_count(taps);
-  const Value matrix = transpose(reshape(filter, {filter.size(0), block, channels}), {2, 1, 0});
-  const Value blocks = matmul(x, reshape(matrix, {channels, block * filter.size(0)}));
-
-  const int rank = window.rank();
-  Shape split(x.shape().begin(), x.shape().end() - 1);
-  Integers permutation{0};
-  for (int axis = 0; axis < rank; ++axis) {
-    split.emplace_back(taps[axis]);
-    permutation.insert(permutation.end(), {1 + axis, 1 + rank + axis});
+  if (!convolution || !convolution->has_adjacent_taps()) return std::nullopt;
+  auto [x, filter, window, taps, positions, channels] = *convolution;
+  // Cell r of block j is the sum over q of x[j - q] * filter[q * stride + r].
+  const Integers ones(taps.size(), 1);
+  Window over_blocks{ones, ones};
+  Shape block_taps;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t stride = window.strides[axis];
+    const int64_t margin = ceil_divide(taps[axis], stride) - 1;
+    // Blocks that would be cropped whole are not computed.
+    const auto cropped = [&](const Size& crop) {
+      return crop.is_constant() ? std::clamp<int64_t>(crop.constant() / stride, 0, margin) : 0;
+    };
+    over_blocks.before.emplace_back(margin - cropped(window.before[axis]));
+    over_blocks.after.emplace_back(margin - cropped(window.after[axis]));
+    window.before[axis] = window.before[axis] - cropped(window.before[axis]) * stride;
+    block_taps.emplace_back(margin + 1);
+    filter = pad_to(filter, axis + 1, (margin + 1) * stride);
   }
-  split.push_back(filter.size(0));
-  permutation.push_back(1 + 2 * rank);
-  return transpose(reshape(blocks, split), permutation);
+  const Size cells = element_count(window.strides);
+  const Size all_taps = product(block_taps);
+  Shape shape = block_taps;
+  shape.insert(shape.begin(), cells * filter.size(0));
+  shape.emplace_back(channels);
+  filter =
+      reshape(space_to_depth(filter, block_taps, window.strides, false), {filter.size(0), all_taps, cells, channels});
+  filter = reshape(transpose(slice_axis(filter, 1, all_taps - 1, all_taps, -1), {2, 0, 1, 3}), shape);
+
+  Value result = conv(x, filter, over_blocks);
+  if (cells != 1) result = depth_to_space(result, window.strides);
+  for (int axis = 0; axis < window.rank(); ++axis)
+    result = pad_to(result, axis + 1, positions[axis], 0 - window.before[axis]);
+  return result;
 }
 
 std::optional<Value> fold_strides(const Node& node, const Target& target) {

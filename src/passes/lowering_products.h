@@ -12,8 +12,9 @@ namespace kiln {
 /// A convolution whose windows tile its input is a product over the patches. With one tap, nothing moves.
 std::optional<Value> conv_to_product(const Node& node, const Target& target);
 
-/// A transposed convolution whose windows tile its result is a product, followed by depth-to-space.
-std::optional<Value> conv_transpose_to_product(const Node& node, const Target& target);
+/// A transposed convolution is an ordinary one that gives a block of cells at each position, followed by
+/// depth-to-space. Where its windows tile the result, that has one tap.
+std::optional<Value> conv_transpose_to_conv(const Node& node, const Target& target);
 
 /// A strided convolution of few channels runs at stride 1 after space-to-depth: 7x7/2 on 3 becomes 4x4/1 on 12.
 std::optional<Value> fold_strides(const Node& node, const Target& target);

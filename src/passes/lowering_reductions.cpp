@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <limits>
 
+#include "eval/elementwise.h"
 #include "ops/builder.h"
 #include "passes/lowering.h"
 
@@ -37,20 +36,6 @@ struct Work {
   double width = 1;
   double length = 1;
 };
-
-/// The value that leaves a reduction unchanged.
-Value identity_of(Op combine, Value x) {
-  if (combine == Op::Add || combine == Op::Multiply) return scalar(x.graph(), combine == Op::Add ? 0 : 1, x.dtype());
-  Tensor extreme(x.dtype(), {});
-  dispatch(x.dtype(), [&]<typename T>(T) {
-    if constexpr (std::is_floating_point_v<T>) {
-      *extreme.data<T>() = combine == Op::Minimum ? INFINITY : -INFINITY;
-    } else {
-      *extreme.data<T>() = combine == Op::Minimum ? std::numeric_limits<T>::max() : std::numeric_limits<T>::lowest();
-    }
-  });
-  return constant(x.graph(), extreme);
-}
 
 /// Cuts the longest run of adjacent reduced axes into a fixed number of parts. The first stage reduces within a part
 /// and nothing else, so that it reads whole lines of memory.
@@ -89,7 +74,9 @@ class Split {
     Shape shape = merged_;
     shape[axis_] = part;
     shape.insert(shape.begin() + axis_, parts_);
-    return reshape(pad(reshape(x, merged_), Shape(merged_.size(), 0), after, identity_of(combine, x)), shape);
+    return reshape(
+        pad(reshape(x, merged_), Shape(merged_.size(), 0), after, constant(x.graph(), identity_of(combine, x.dtype()))),
+        shape);
   }
 
   Value finish(Op combine, Value parts) const {

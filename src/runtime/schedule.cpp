@@ -5,14 +5,6 @@
 #include "base/error.h"
 
 namespace kiln {
-namespace {
-
-Value without_reshapes(Value value) {
-  while (value.op() == Op::Reshape) value = value.producer().input(0);
-  return value;
-}
-
-}  // namespace
 
 Integers largest_shape(const Shape& shape, const Bindings& sizes) {
   Integers largest;

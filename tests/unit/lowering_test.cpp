@@ -67,6 +67,8 @@ TEST(Lowering, ConvolutionsTakeShapesThatSuitMatrixUnits) {
   EXPECT_EQ(anchors_of({{32, 3, 3, 58}, 1, 1}), "copy, conv[32, 3, 3, 64]");
   EXPECT_EQ(anchors_of({.filter = {8, 2, 2, 2, 16}, .stride = 2, .op = Op::ConvTranspose}),
             "copy, matmul[16, 64], copy");
+  EXPECT_EQ(anchors_of({{8, 4, 4, 16}, 2, 1, 1, Op::ConvTranspose}), "copy, conv[32, 2, 2, 16], copy");
+  EXPECT_EQ(anchors_of({{8, 3, 3, 16}, 1, 1, 1, Op::ConvTranspose}), "copy, conv[8, 3, 3, 16]");
   EXPECT_EQ(anchors_of({.filter = {32, 2, 2, 16}, .stride = 2, .planar = false}), "copy, conv[32, 2, 2, 16]");
 }
 
@@ -81,13 +83,14 @@ TEST(Lowering, RewrittenConvolutionsKeepTheirResults) {
     layer.filter.front() = 3;
     layer.filter.back() = from_one_to(6);
     layer.stride = tiles ? taps : from_one_to(3);
-    layer.padding = tiles ? 0 : from_one_to(3) - 1;
+    layer.op = trial % 7 < 2 ? Op::ConvTranspose : Op::Conv;
+    layer.padding = tiles ? 0 : layer.op == Op::Conv ? from_one_to(3) - 1 : from_one_to(4) - 2;
     layer.dilation = trial % 5 == 1 ? 2 : 1;
-    layer.op = trial % 9 == 0 ? Op::ConvTranspose : Op::Conv;
     layer.planar = trial % 2 == 0;
     Bindings sizes{{"batch", {2, 2}}};
     for (int axis = 0; axis < rank; ++axis) {
-      const int64_t size = (layer.op == Op::Conv ? (taps - 1) * layer.dilation : 0) + from_one_to(5);
+      const int64_t size =
+          (layer.op == Op::Conv ? (taps - 1) * layer.dilation : 2 * std::abs(layer.padding)) + from_one_to(5);
       sizes[format("s{}", axis)] = {size, size};
     }
     ASSERT_LT(lowering_error(*graph_of(layer), kSingle, sizes), 1e-5) << "trial " << trial;
