@@ -17,11 +17,6 @@ bool is_broadcast(Value operand, const Node& user) {
   return false;
 }
 
-Value without_reshapes(Value value) {
-  while (value.op() == Op::Reshape) value = value.producer().input(0);
-  return value;
-}
-
 Builder::Builder(const Region& region, Context& context)
     : region_(region), context_(context), unwritten_(region.body().output_values()) {}
 

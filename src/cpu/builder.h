@@ -30,7 +30,6 @@ struct Context {
 bool is_pointwise(const Node& node);
 /// Whether the operand's elements are repeated to fill the result of its elementwise user.
 bool is_broadcast(Value operand, const Node& user);
-Value without_reshapes(Value value);
 
 /// Writes a region's recipe, and knows which of the body's values are in memory so far. Asking for a value that is not
 /// adds the stages that compute it; an op that is neither pointwise nor strided must have been defined by then.
