@@ -8,7 +8,6 @@
 #include "eval/interpreter.h"
 
 namespace kiln {
-namespace {
 
 std::vector<Tensor> seeded_inputs(const Graph& graph, const Bindings& sizes) {
   std::mt19937 random(1);
@@ -33,8 +32,6 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
   }
   return std::isnan(error) ? INFINITY : std::sqrt(error / norm);
 }
-
-}  // namespace
 
 double change_in_results(const Graph& before, const Graph& after, Bindings& sizes) {
   const std::vector<Tensor> inputs = seeded_inputs(before, sizes);
