@@ -40,6 +40,9 @@ void build(const Settings& settings) {
   const fs::path folder = fs::absolute(target).parent_path();
   if (!fs::is_directory(folder))
     throw Error(fmt::format("cannot write {}: its folder does not exist", target.string()));
+  if (std::error_code absent; target.extension() != ".kiln" && fs::equivalent(target, settings.path, absent)) {
+    throw Error(fmt::format("writing {} would replace the model. Give the engine another name", target.string()));
+  }
   Session(settings).engine.save(target);
   fmt::print("{}\n", target.string());
 }

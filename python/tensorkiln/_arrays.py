@@ -20,11 +20,13 @@ def as_dict(arrays: object) -> dict[str, Any]:
 
 
 def as_dense(value: Any, model_dtype: str) -> tuple[Any, bool]:
-    """A contiguous, aligned copy, and whether it is bfloat16 dressed as uint16."""
+    """A contiguous, aligned copy if one can be made, and whether it is bfloat16 dressed as uint16."""
     if hasattr(value, "contiguous"):
         return value.contiguous(), False
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _ON_HOST:
-        return value.copy(), False
+    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+        if value.__dlpack_device__()[0] not in _ON_HOST:
+            return value, False
+        value = np.from_dlpack(value)
     array = np.asarray(value)
     if array.dtype.name == "bfloat16":
         return np.array(array.view(np.uint16), order="C"), True

@@ -85,7 +85,8 @@ class Engine(_core.Engine):
         def listed(ports: list[Port]) -> str:
             return ", ".join(f"{port.name}: {port.dtype}[{', '.join(map(str, port.shape))}]" for port in ports)
 
-        return f"<tensorkiln.Engine ({listed(self.inputs)}) -> ({listed(self.outputs)}), {self.precision} on {self.device}>"
+        signature = f"({listed(self.inputs)}) -> ({listed(self.outputs)})"
+        return f"<tensorkiln.Engine {signature}, {self.precision} on {self.device}>"
 
 
 def compile(

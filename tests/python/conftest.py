@@ -5,9 +5,9 @@ import os
 import onnx
 import onnx.parser
 import pytest
+from command import run_command
 
 import tensorkiln
-from command import run_command
 
 
 @functools.cache
@@ -31,6 +31,11 @@ def device(request):
 def gpu(request):
     """`device`, for tests that mean nothing on the CPU."""
     return usable(request.param)
+
+
+@pytest.fixture
+def cpu():
+    return usable("cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)
