@@ -85,6 +85,23 @@ void require_room(Value x, const Integers& extent, const Window& window) {
   }
 }
 
+// A transposed convolution of each channel by itself, whose filter sends input channel t to tap t.
+Value fold_patches(Value patches, const Shape& spatial, const Integers& extent, Window window) {
+  if (patches.rank() != 3) fail("the patches must have rank 3, not {}", patches.type());
+  const Size taps = product(to_shape(extent));
+  Shape positions;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Size room = window.before[axis] + spatial.at(axis) + window.after[axis] - reach_of(window, extent, axis);
+    positions.push_back(floor_divide(room, window.strides[axis]) + 1);
+    window.after[axis] = window.after[axis] - modulo(room, window.strides[axis]);
+  }
+  const Shape images{patches.size(0), floor_divide(patches.size(1), taps)};
+  const Value x = channels_last(split_axis(reshape(patches, {product(images), taps, patches.size(2)}), 2, positions));
+  const Value tap = iota(x.graph(), taps);
+  const Value filter = cast(equal(unsqueeze(split_axis(tap, 0, to_shape(extent)), {0, -1}), tap), x.dtype());
+  return split_axis(squeeze(conv_transpose(x, filter, window), {-1}), 0, images);
+}
+
 Value average_pool(Value x, const Integers& extent, const Window& window, bool partial_windows, bool count_padding) {
   Graph& graph = x.graph();
   const Window padded = partial_windows ? keep_partial_windows(window, extent) : window;

@@ -25,6 +25,9 @@ Window keep_partial_windows(Window window, const Integers& extent);
 /// then divide natural numbers, and fold to the result's own.
 void require_room(Value x, const Integers& extent, const Window& window);
 
+/// Adds overlapping patches [batch, channels * taps, positions] into an image [batch, channels, spatial...].
+Value fold_patches(Value patches, const Shape& spatial, const Integers& extent, Window window);
+
 /// The divisor counts the cells of `x`, and with `count_padding` those of the window's own padding too.
 Value average_pool(Value x, const Integers& extent, const Window& window, bool partial_windows, bool count_padding);
 

@@ -90,6 +90,45 @@ def test_matches_onnxruntime(opset, inputs, nodes, build):
             assert_matches(outputs[declared.name], expected, f"{declared.name} at {sizes}")
 
 
+def random_size_chain(random):
+    """Nodes that compute two numbers, `v6`, from the shape of `a`, in the ways that exporters do."""
+    steps = [
+        "{out}=Add({a},{b})",
+        "{out}=Sub({a},{b})",
+        "{out}=Sub({a},[{k}])",
+        "{out}=Mul({a},[{k}])",
+        "{out}=Div({a},[{k}])",
+        "{out}=Mod({a},[{k}])",
+        "{out}=Min({a},{b})",
+        "{out}=Max({a},[{k}])",
+        "{out}=Abs({a})",
+        "{out}d=Mul({b},[2]) {out}e=Add({out}d,[1]) {out}=Div({a},{out}e)",
+        "{out}c=Less({a},{b}) {out}=Where({out}c,{a},[{k}])",
+        "{out}c=Equal({a},[{k}]) {out}=Where({out}c,[1],{b})",
+        "{out}f=Cast<to=1>({a}) {out}g=Div({out}f,{k}.0) {out}h=Ceil({out}g) {out}=Cast<to=7>({out}h)",
+        "{out}f=Cast<to=1>({a}) {out}g=Mul({out}f,{k}.25) {out}=Cast<to=7>({out}g)",
+    ]
+    nodes = ["v0=Shape(a) v1=Gather(v0,[1,0])"]
+    for index in range(2, 7):
+        b, k = f"v{random.integers(index)}", random.choice([-3, -1, 2, 3, 4, 7])
+        nodes.append(random.choice(steps).format(out=f"v{index}", a=f"v{index - 1}", b=b, k=k))
+    return " ".join(nodes)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_computed_sizes_fold_and_slice_as_in_onnxruntime(seed, build):
+    random = np.random.default_rng(seed)
+    slicing = f" y0=Identity(v6) s,e=Split<num_outputs=2>(v6) y1=Slice(b,s,e,[0],[{random.choice([1, 1, 2, -1, -3])}])"
+    model = make_model(20, "float[N,M] a, float[A] b", random_size_chain(random) + slicing, random)
+    reference = reference_session(model)
+    engine = build(model)
+    for n, m, length in random.integers([0, 0, 1], 12, (12, 3)):
+        feed = {"a": np.zeros((n, m), np.float32), "b": np.arange(length, dtype=np.float32)}
+        outputs = engine.run(feed)
+        for name, expected in zip(["y0", "y1"], reference.run(None, feed), strict=True):
+            assert_matches(outputs[name], expected, f"{name} at {n}, {m}, {length}")
+
+
 @pytest.mark.parametrize(
     ("node", "indices"),
     [

@@ -84,6 +84,13 @@ Value import_conv_transpose(Call& call) {
   return finish_conv(call, conv_transpose(x, transposed_filter(call.input(1), groups), window, groups));
 }
 
+Value import_col2im(Call& call) {
+  const Shape spatial = call.sizes_input(1, "image shape");
+  const Integers extent = call.integers_input(2, "block shape");
+  if (extent.size() != spatial.size()) fail("the image shape and the block shape differ in rank");
+  return fold_patches(call.input(0), spatial, extent, explicit_window(call, static_cast<int>(extent.size())));
+}
+
 struct Pooling {
   explicit Pooling(Call& call)
       : x(channels_last(call.input(0))),
@@ -195,6 +202,7 @@ Value import_grid_sample(Call& call) {
 
 constexpr Operator kOperators[] = {
     {"AveragePool", import_average_pool},
+    {"Col2Im", import_col2im},
     {"Conv", import_conv},
     {"ConvTranspose", import_conv_transpose},
     {"GridSample", import_grid_sample},
