@@ -108,6 +108,7 @@ std::optional<void*> to_stream(nb::handle stream) {
 
 Arguments::Arguments(const Engine& engine, nb::handle inputs, nb::handle outputs, std::optional<void*> stream)
     : engine_(engine), stream_(stream) {
+  if (reinterpret_cast<intptr_t>(this->stream()) < 0) throw Error("`stream` is negative, so it is not a CUDA stream");
   sources_.reserve(engine.inputs().size());
   inputs_.reserve(engine.inputs().size());
   add_all(inputs, false);

@@ -28,7 +28,7 @@ def as_dense(value: Any, model_dtype: str) -> tuple[Any, bool]:
             return value, False
         value = np.from_dlpack(value)
     array = np.asarray(value)
-    if array.dtype.name == "bfloat16":
+    if array.dtype.type.__name__ == "bfloat16":
         return np.array(array.view(np.uint16), order="C"), True
     if array.dtype.kind not in "biuf":
         raise Error(f"it must be an array or nested lists of real numbers, and this {type(value).__name__} is neither")

@@ -24,6 +24,7 @@ struct kiln_tensor {
   kiln::Tensor tensor;
   std::shared_ptr<kiln::Backend> backend;  ///< Null on the host.
   void* stream = nullptr;
+  std::atomic<bool> used_on_streams = false;
   std::atomic<bool> used_on_other_streams = false;
 };
 

@@ -71,13 +71,15 @@ kiln_status kiln_tensor_download(const kiln_tensor* tensor, void* destination) {
       std::ranges::copy(held.bytes(), static_cast<std::byte*>(destination));
       return;
     }
-    if (tensor->used_on_other_streams || tensor->stream != nullptr) tensor->backend->synchronize();
+    if (tensor->used_on_streams) tensor->backend->synchronize();  // That work may write to it.
     tensor->backend->copy({destination, kiln::kHost}, {held.data(), held.device()}, held.byte_count());
   });
 }
 
 void kiln_tensor_use_on_stream(kiln_tensor* tensor, void* stream) {
-  if (tensor != nullptr && tensor->backend && stream != tensor->stream) tensor->used_on_other_streams = true;
+  if (tensor == nullptr || !tensor->backend) return;
+  tensor->used_on_streams = true;
+  if (stream != tensor->stream) tensor->used_on_other_streams = true;
 }
 
 void kiln_tensor_free(kiln_tensor* tensor) {

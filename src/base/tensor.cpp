@@ -1,5 +1,7 @@
 #include "base/tensor.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 
 #include "base/error.h"
@@ -40,8 +42,14 @@ Integers dense_strides(std::span<const int64_t> shape) {
 
 std::shared_ptr<void> allocate_host(int64_t bytes) {
   constexpr int64_t kCacheLine = 64;
-  void* memory = std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine));
-  if (memory == nullptr) fail("out of host memory: {} bytes could not be allocated", bytes);
+  constexpr int64_t kHugePage = 2 << 20;
+  // Faulting in small pages takes several times as long as filling them.
+  const bool is_large = bytes >= kHugePage;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, is_large ? kHugePage : kCacheLine, round_up(bytes + 1, kCacheLine)) != 0) {
+    fail("out of host memory: {} bytes could not be allocated", bytes);
+  }
+  if (is_large) madvise(memory, bytes, MADV_HUGEPAGE);
   return {memory, std::free};
 }
 

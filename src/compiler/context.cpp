@@ -1,10 +1,10 @@
 #include "compiler/context.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
+#include "compiler/conversion.h"
 #include "compiler/devices.h"
 #include "runtime/schedule.h"
 
@@ -14,6 +14,13 @@ namespace {
 int64_t byte_count(const Argument& argument) { return element_count(argument.shape) * byte_size(argument.dtype); }
 
 bool is_on_gpu(const Argument& argument) { return argument.device != kHost; }
+
+Tensor borrow(const Argument& argument) {
+  return {argument.dtype,
+          {argument.shape.begin(), argument.shape.end()},
+          {std::shared_ptr<void>(), argument.data},
+          argument.device};
+}
 
 bool overlap(const Argument& a, const Argument& b) {
   const auto first = reinterpret_cast<uintptr_t>(a.data);
@@ -34,37 +41,14 @@ void arrange(std::span<const Argument> arguments, std::span<const Port> ports, s
   }
 }
 
-/// Integers convert where their values fit, and floats where their type does.
-Tensor convert_exactly(const Argument& argument, const Port& port) {
-  const DType from = argument.dtype;
-  const DType to = port.type.dtype;
-  const bool converts = is_float(from) ? is_float(to) && byte_size(from) < byte_size(to) : !is_float(to);
-  if (!converts || is_on_gpu(argument))
-    fail("input \"{}\" holds {}, but the model takes {}. Convert it first", port.name, from, to);
-  const Integers shape(argument.shape.begin(), argument.shape.end());
-  const Tensor source(from, shape, {std::shared_ptr<void>(), argument.data});
-  Tensor result(to, shape);
-  const int64_t count = source.count();
-  dispatch(to, [&]<typename T>(T) {
-    for (int64_t index = 0; index < count; ++index) {
-      if constexpr (std::is_integral_v<T>) {
-        const int64_t bits = source.integer(index);
-        const T value = result.data<T>()[index] = static_cast<T>(bits);
-        const bool fits =
-            from == DType::U64 ? std::cmp_equal(+value, static_cast<uint64_t>(bits)) : std::cmp_equal(+value, bits);
-        if (!fits) fail("input \"{}\" holds {}, which does not fit the model's {}", port.name, source.real(index), to);
-      } else {
-        result.data<T>()[index] = static_cast<T>(source.real(index));
-      }
-    }
-  });
-  return result;
-}
-
 }  // namespace
 
 Context::Context(const Signature& signature, Backend& backend, const Program& program)
-    : signature_(signature), backend_(backend), device_(backend.device()), executor_(program.make_executor()) {}
+    : signature_(signature),
+      backend_(backend),
+      device_(backend.device()),
+      host_pool_(signature.inputs().size() + signature.outputs().size()),
+      executor_(program.make_executor()) {}
 
 std::vector<Tensor> Context::run(const Request& request) { return execute(request).outputs; }
 
@@ -89,16 +73,11 @@ Context::Execution Context::execute(const Request& request) {
   execution.outputs.reserve(outputs_.size());
   for (size_t index = 0; index < outputs_.size(); ++index) {
     const DType dtype = signature_.outputs()[index].type.dtype;
-    const Integers& shape = prepared.output_shapes[index];
-    if (outputs_[index] != nullptr) {
-      execution.outputs.push_back(borrow_output(index, prepared));
-    } else if (from_gpu) {
-      execution.outputs.emplace_back(dtype, shape, backend_.allocate(element_count(shape) * byte_size(dtype), stream),
-                                     device_);
-    } else {
-      execution.outputs.emplace_back(dtype, shape);
-    }
-    output_buffers_.push_back({execution.outputs.back().data(), execution.outputs.back().device()});
+    const Tensor& output =
+        execution.outputs.emplace_back(outputs_[index] != nullptr ? borrow_output(index, prepared)
+                                                                  : allocate(dtype, prepared.output_shapes[index],
+                                                                             from_gpu ? device_ : kHost, stream));
+    output_buffers_.push_back({output.data(), output.device()});
   }
 
   prepared.plan->enqueue(input_buffers_, output_buffers_, stream);
@@ -112,6 +91,11 @@ Context::Execution Context::execute(const Request& request) {
   return execution;
 }
 
+Tensor Context::allocate(DType dtype, const Integers& shape, int device, Stream stream) {
+  const int64_t bytes = element_count(shape) * byte_size(dtype);
+  return {dtype, shape, device == kHost ? host_pool_.allocate(bytes) : backend_.allocate(bytes, stream), device};
+}
+
 void Context::check_memory(const Argument& argument, const Port& port, std::string_view role) const {
   if (is_on_gpu(argument) && argument.device != device_) {
     fail("{} \"{}\" is on {}, but the engine is on {}. Move it, or build the engine for that device", role, port.name,
@@ -123,13 +107,22 @@ void Context::check_memory(const Argument& argument, const Port& port, std::stri
   }
 }
 
-Buffer Context::input_buffer(size_t index, Execution& execution) const {
+Buffer Context::input_buffer(size_t index, Execution& execution) {
   const Port& port = signature_.inputs()[index];
   if (inputs_[index] == nullptr) fail("input \"{}\" is missing. The model takes it as {}", port.name, port.type);
   const Argument& argument = *inputs_[index];
   check_memory(argument, port, "input");
   if (argument.dtype == port.type.dtype) return {argument.data, argument.device};
-  return {execution.converted_inputs.emplace_back(convert_exactly(argument, port)).data(), kHost};
+  if (is_on_gpu(argument) || !converts_implicitly(argument.dtype, port.type.dtype)) {
+    fail("input \"{}\" holds {}, but the model takes {}. Convert it first", port.name, argument.dtype, port.type.dtype);
+  }
+  const Tensor given = borrow(argument);
+  const Tensor& converted =
+      execution.converted_inputs.emplace_back(allocate(port.type.dtype, given.shape(), kHost, {}));
+  if (!convert_exactly(given, converted)) {
+    fail("input \"{}\" holds a value that does not fit the model's {}", port.name, port.type.dtype);
+  }
+  return {converted.data(), kHost};
 }
 
 Context::Prepared& Context::prepare() {
@@ -167,7 +160,7 @@ Tensor Context::borrow_output(size_t index, const Prepared& prepared) const {
   if (std::ranges::any_of(inputs_, clashes) || std::ranges::any_of(outputs_, clashes)) {
     fail("the array for output \"{}\" overlaps an input or another output. Give it memory of its own", port.name);
   }
-  return {argument.dtype, shape, {std::shared_ptr<void>(), argument.data}, argument.device};
+  return borrow(argument);
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "compiler/host_pool.h"
 #include "compiler/signature.h"
 #include "runtime/backend.h"
 
@@ -59,14 +60,16 @@ class Context {
   };
 
   Execution execute(const Request& request);
+  Tensor allocate(DType dtype, const Integers& shape, int device, Stream stream);
   void check_memory(const Argument& argument, const Port& port, std::string_view role) const;
   Prepared& prepare();
-  Buffer input_buffer(size_t index, Execution& execution) const;
+  Buffer input_buffer(size_t index, Execution& execution);
   Tensor borrow_output(size_t index, const Prepared& prepared) const;
 
   const Signature& signature_;
   Backend& backend_;
   const int device_;
+  HostPool host_pool_;
   std::unique_ptr<Executor> executor_;
   std::list<Prepared> plans_;  // The most recently used first.
   // The current run's arguments and buffers, by position.

@@ -45,10 +45,9 @@ std::unique_ptr<Engine> build(const std::string& path, bool is_engine, EngineOpt
   const std::shared_ptr<Backend> backend = open_backend(options.device, options.log);
   auto engine =
       std::make_unique<Engine>(is_engine ? EngineFile::read(path) : import_model(path, options.log), backend, options);
-  options.log(Severity::Info,
-              format("built {} for {} ({}) in {}: {} steps, {:.2f} s", path, device_name(backend->device()),
-                     backend->describe().at(0).second, engine->precision(), engine->steps().size(),
-                     std::chrono::duration<double>(Clock::now() - start).count()));
+  options.log(Severity::Info, format("built {} for {} ({}) in {}, in {:.2f} s", path, device_name(backend->device()),
+                                     backend->describe().at(0).second, engine->precision(),
+                                     std::chrono::duration<double>(Clock::now() - start).count()));
   return engine;
 }
 

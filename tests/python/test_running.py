@@ -38,6 +38,17 @@ def test_outputs_belong_to_the_caller(build):
     assert first.flags.writeable
 
 
+def test_large_outputs_reuse_only_released_memory(engine):
+    kept = []
+    for seed in range(12):
+        x = rows(40_000 - 1000 * (seed % 3), seed)
+        y = engine.run({"x": x})["y"]
+        if seed % 2:
+            kept.append((x, y[1:]))
+    for x, y in kept:
+        assert_array_equal(y, dense(x)[1:])
+
+
 def misaligned(x):
     return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
 
