@@ -4,6 +4,7 @@
 
 #include "cuda/generate/generated.h"
 #include "cuda/hopper/candidates.h"
+#include "cuda/libraries/libraries.h"
 
 namespace kiln::cuda {
 namespace {
@@ -24,7 +25,7 @@ Candidates product_candidates(const Problem& problem) {
   if (is_depthwise || !problem.device_symbols.empty()) return is_attention ? candidates : loop_candidates(problem);
   const auto add = [&](Candidates more) { std::ranges::move(more, std::back_inserter(candidates)); };
   add(hopper_candidates(problem));
-  // Add each family here: add(hopper_candidates(problem)); add(cublas_candidates(problem)); ...
+  add(library_candidates(problem));
   if (!is_attention && (candidates.empty() || is_shallow(problem))) add(loop_candidates(problem));
   return candidates;
 }

@@ -224,6 +224,7 @@ class Recording::Recorder final : public Launcher {
 Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& sizes, std::span<const Work> work,
                      std::span<void* const> addresses) {
   Recorder recorder(*this, setting, scratch, sizes, work, addresses);
+  for (const Work& item : work) invocations_.push_back(item.invocation);
   const auto end_capture = [&] {
     CUgraph graph = nullptr;
     const CUresult result = KILN_CUDA_UNCHECKED(cuStreamEndCapture, recorder.stream(), &graph);

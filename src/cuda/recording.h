@@ -73,6 +73,7 @@ class Recording {
   std::weak_ptr<void> arena_;
   std::vector<std::shared_ptr<void>> staging_;
   std::vector<Patchable> patchable_;
+  std::vector<Invocation> invocations_;  ///< They own the kernels that a library compiled.
   std::shared_ptr<CUgraph_st> graph_;
   std::shared_ptr<CUgraphExec_st> executable_;
 };
