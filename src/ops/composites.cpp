@@ -21,7 +21,7 @@ Value heads_first(Value x, const Size& heads) {
 
 Value spell_out_attention(const Values& operands, const AttentionOptions& options) {
   Graph& graph = operands[0].graph();
-  const Size heads = operands[0].size(2);
+  const Size& heads = operands[0].size(2);
   const Value keys = transpose(heads_first(operands[1], heads), {0, 1, 3, 2});
   // Not matmul(), which would let dynamic batch sizes broadcast.
   Value scores = make(graph, Op::MatMul, {heads_first(operands[0], heads), keys}) * options.scale;

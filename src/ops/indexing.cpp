@@ -134,7 +134,7 @@ Value nonzero_coordinates(Value x) {
 }
 
 Value position_of_extreme(Op extreme, Value x, int64_t axis, bool last) {
-  const Size length = x.size(normalize_axis(axis, x.rank()));
+  const Size& length = x.size(normalize_axis(axis, x.rank()));
   x.graph().require(1, Relation::AtMost, length, "the axis needs {} element or more, but has {}");
   Value found = equal(x, reduce(extreme, x, {axis}));
   if (is_float(x.dtype())) found = either(found, is_nan(x));

@@ -162,7 +162,7 @@ Value slice_clamped(Value x, int64_t axis, const Size& start, const Size& end, i
   if (step == 0) fail("a slice's step cannot be 0");
   step = std::clamp(step, -Size::kLargest, Size::kLargest);
   Graph& graph = x.graph();
-  const Size length = x.size(normalize_axis(axis, x.rank()));
+  const Size& length = x.size(normalize_axis(axis, x.rank()));
   const Bound from = bound_at(graph, start, length);
   const Bound to = bound_at(graph, end, length);
   // An empty slice may start anywhere, so a start needs clamping on one side only.
@@ -177,7 +177,7 @@ Value slice_clamped(Value x, int64_t axis, const Size& start, const Size& end, i
 }
 
 Value flip(Value x, int64_t axis) {
-  const Size length = x.size(normalize_axis(axis, x.rank()));
+  const Size& length = x.size(normalize_axis(axis, x.rank()));
   return slice_axis(x, axis, length - 1, length, -1);
 }
 

@@ -90,6 +90,7 @@ class Importer {
     for (const ValueInfoProto& input : main.inputs) add_input(input, scope);
     import_graph(main, scope);
     for (const ValueInfoProto& output : main.outputs) add_output(output, scope);
+    if (blockers_.empty()) check_counts();
     if (!blockers_.empty()) fail("{}", report());
     graph_->set_origin({});
     graph_->erase_dead();
@@ -148,6 +149,26 @@ class Importer {
       graph_->set_origin({std::string(output.name), "output"});
       graph_->add_output(std::string(output.name), cast(*value, declared));
     });
+  }
+
+  /// A NonZero's count folds into sizes like any other, but is computed only along with its positions.
+  void check_counts() {
+    const std::vector<Node*> nodes = graph_->nodes();
+    std::set<std::string> computed;
+    for (const Node* node : nodes) {
+      if (node->op() != Op::Input && node->op() != Op::NonZero) continue;
+      for (const Size& size : node->output().shape()) size.collect_symbols(computed);
+    }
+    for (const Node* node : nodes) {
+      std::set<std::string> used;
+      for (const auto& [name, attribute] : node->attributes().entries()) {
+        if (!std::holds_alternative<Shape>(attribute)) continue;
+        for (const Size& size : std::get<Shape>(attribute)) size.collect_symbols(used);
+      }
+      if (std::ranges::includes(computed, used)) continue;
+      attempt(to_string(node->origin()),
+              [] { fail("using the size of a NonZero or Compress without its elements is not supported yet"); });
+    }
   }
 
   void add_initializer(const TensorProto& proto, Scope& scope) {

@@ -13,7 +13,7 @@ namespace kiln::onnx {
 namespace {
 
 Integers list_of(Call& call, std::string_view name, size_t count, int64_t least, std::optional<Integers> fallback) {
-  const Integers list = call.integers(name, std::move(fallback));
+  Integers list = call.integers(name, std::move(fallback));
   const auto is_out_of_range = [&](int64_t entry) { return entry < least || entry > Size::kLargest; };
   if (list.size() != count || std::any_of(list.begin(), list.end(), is_out_of_range)) {
     fail("{} must be {} numbers of at least {}, not {}", name, count, least, bracketed(list));
@@ -48,7 +48,7 @@ Integers filter_extent(Call& call) {
   if (filter.rank() != call.input(0).rank() || !is_static(filter.shape())) {
     fail("the filter {} must have a fixed shape of the same rank as {}", filter.type(), call.input(0).type());
   }
-  const Integers extent = evaluate(sizes_between(filter, 2, filter.rank()));
+  Integers extent = evaluate(sizes_between(filter, 2, filter.rank()));
   if (call.integers("kernel_shape", extent) != extent) fail("kernel_shape differs from the filter {}", filter.type());
   return extent;
 }
