@@ -33,20 +33,22 @@ constexpr Descriptor::Name kPlanHandle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
 #pragma GCC diagnostic pop
 
 template <typename Note>
-bool has_note(const Descriptor& engine, Descriptor::Name name, cudnnBackendAttributeType_t type, Note note) {
-  std::vector<Note> notes(engine.get(name, type, 0, nullptr));
-  if (!notes.empty()) engine.get(name, type, std::ssize(notes), notes.data());
-  return std::ranges::count(notes, note) > 0;
+std::vector<Note> notes_of(const Descriptor& engine, Descriptor::Name name, cudnnBackendAttributeType_t type,
+                           Note most) {
+  std::vector<Note> notes(static_cast<size_t>(most));
+  notes.resize(engine.get(name, type, most, notes.data()));
+  return notes;
 }
 
 bool is_allowed(const Descriptor& configuration, const CudnnEngines& allowed) {
   const Descriptor engine =
       configuration.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  const auto is = [&](cudnnBackendNumericalNote_t note) {
-    return has_note(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, note);
-  };
-  const bool compiles = has_note(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                                 CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+  const auto numerics =
+      notes_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const auto behaviors =
+      notes_of(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  const auto is = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(numerics, note) > 0; };
+  const bool compiles = std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
   return !is(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) && !is(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
          !is(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && !is(CUDNN_NUMERICAL_NOTE_FFT) &&
          (allowed.tensor_cores || !is(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)) &&
