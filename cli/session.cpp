@@ -59,8 +59,10 @@ void print_log(void* least, kiln_severity severity, const char* message) {
 Engine open_engine(const Settings& settings) {
   static kiln_severity least = settings.quiet ? KILN_WARNING : settings.verbose ? KILN_DEBUG : KILN_PROGRESS;
   std::vector<NamedShapes> given;
+  given.reserve(settings.shapes.size());
   for (const std::string& text : settings.shapes) given.push_back(parse_shapes(text));
   std::vector<kiln_shape_range> ranges;
+  ranges.reserve(given.size());
   for (const auto& [name, shapes] : given) {
     ranges.push_back(
         {name.c_str(), shapes[0].size(), shapes[0].data(), shapes[shapes.size() / 2].data(), shapes.back().data()});

@@ -103,7 +103,7 @@ std::optional<void*> to_stream(nb::handle stream) {
   intptr_t handle = 0;
   if (!nb::try_cast(stream, handle, false)) handle = nb::cast<intptr_t>(helper("stream_handle")(stream));
   // CUDA and DLPack call the legacy default stream 1, as well as 0.
-  return reinterpret_cast<void*>(handle == 1 ? 0 : handle);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(handle == 1 ? 0 : handle);
 }
 
 Arguments::Arguments(const Engine& engine, nb::handle inputs, nb::handle outputs, std::optional<void*> stream)

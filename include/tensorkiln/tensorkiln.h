@@ -5,7 +5,6 @@
 #ifndef TENSORKILN_TENSORKILN_H
 #define TENSORKILN_TENSORKILN_H
 
-/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -176,6 +175,5 @@ KILN_API kiln_status kiln_engine_upload(const kiln_engine* engine, const kiln_ar
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
 
 #endif

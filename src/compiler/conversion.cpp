@@ -13,7 +13,7 @@ template <typename From, typename To>
 bool convert(std::span<const From> from, To* to) {
   bool fits = true;
   for (const From value : from) {
-    const To converted = *to++ = static_cast<To>(value);
+    const To converted = *to++ = static_cast<To>(+value);
     if constexpr (std::is_integral_v<To>) fits &= std::cmp_equal(+value, +converted);
   }
   return fits;

@@ -116,7 +116,7 @@ Bindings Signature::optimum(const Profile& profile) const {
   for (const Port& input : inputs_) types.push_back(input.type);
   guess_sizes(types, requirements_, sizes);
   std::vector<Integers> shapes;
-  for (const Type& type : types) shapes.push_back(evaluate(type.shape, sizes));
+  for (const Port& input : inputs_) shapes.push_back(evaluate(input.type.shape, sizes));
   return bind(shapes);
 }
 
