@@ -118,6 +118,10 @@ Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<co
   node.origin_ = origin_;
   node.key_ = std::move(key);
   if (!node.key_.empty()) by_key_.emplace(node.key_, &node);
+  if (op == Op::NonZero) counters_[node.attributes_.text("symbol")] = &node;
+  if (node.body_ != nullptr) {
+    for (const auto& [symbol, inner] : node.body_->counters_) counters_[symbol] = &node;
+  }
   nodes_.push_back(std::move(owned));
   return node;
 }
@@ -145,6 +149,21 @@ std::vector<Node*> Graph::nodes() const {
   Values roots = inputs_;
   for (const Output& output : outputs_) roots.push_back(output.value);
   return dependencies_of(roots);
+}
+
+Values Graph::counters(const Node& node) const {
+  if (counters_.empty()) return {};
+  std::set<std::string> symbols;
+  for (const auto& [name, attribute] : node.attributes().entries()) {
+    if (const Shape* sizes = std::get_if<Shape>(&attribute)) {
+      for (const Size& size : *sizes) size.collect_symbols(symbols);
+    }
+  }
+  Values found;
+  for (const auto& [symbol, counter] : counters_) {
+    if (symbols.contains(symbol)) found.push_back(counter->output());
+  }
+  return found;
 }
 
 std::unique_ptr<Graph> Graph::clone() const {
@@ -218,6 +237,7 @@ void Graph::erase_if_dead(Node& node) {
     suspects.pop_back();
     const Values outputs = suspect.outputs();
     if (suspect.erased_ || suspect.op_ == Op::Input || std::any_of(outputs.begin(), outputs.end(), is_live)) continue;
+    if (std::ranges::any_of(counters_, [&](const auto& counter) { return counter.second == &suspect; })) continue;
     suspect.erased_ = true;
     unregister(suspect);
     for (const Value input : suspect.inputs_) {
@@ -258,6 +278,9 @@ std::vector<Node*> dependencies_of(std::span<const Value> roots) {
       auto& [node, visited] = path.back();
       if (visited < node->inputs().size()) {
         visit(node->input(visited++));
+      } else if (const Values counters = node->graph().counters(*node);
+                 visited < node->inputs().size() + counters.size()) {
+        visit(counters[visited++ - node->inputs().size()]);
       } else {
         order.push_back(node);
         path.pop_back();

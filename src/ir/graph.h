@@ -148,6 +148,8 @@ class Graph {
   Values output_values() const;
   /// The inputs, then the nodes that the outputs need, each after its own inputs.
   std::vector<Node*> nodes() const;
+  /// The results of the NonZeros whose counts the node's attributes mention. It depends on them, though it reads none.
+  Values counters(const Node& node) const;
   std::unique_ptr<Graph> clone() const;
 
   /// Makes all users of `old`, but `replacement` itself, read `replacement`, which has the same type in every valid
@@ -174,6 +176,7 @@ class Graph {
 
   std::vector<std::unique_ptr<Node>> nodes_;
   std::unordered_map<std::string, Node*> by_key_;
+  std::map<std::string, Node*> counters_;  ///< The node that sets each symbol that depends on data. None is erased.
   Values inputs_;
   std::vector<Output> outputs_;
   std::vector<Requirement> requirements_;
@@ -181,7 +184,7 @@ class Graph {
   Origin origin_;
 };
 
-/// The producers of `roots` and all that they depend on, each after its own inputs.
+/// The producers of `roots` and all that they depend on, each after its own inputs and counters.
 std::vector<Node*> dependencies_of(std::span<const Value> roots);
 
 inline Graph& Value::graph() const { return producer_->graph(); }

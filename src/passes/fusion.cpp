@@ -7,6 +7,7 @@
 
 #include "ir/region.h"
 #include "ops/builder.h"
+#include "passes/fusion_order.h"
 #include "passes/fusion_partition.h"
 #include "passes/fusion_reads.h"
 #include "passes/rewrite.h"
@@ -38,13 +39,13 @@ class Outliner {
   Outliner(Graph& graph, const Target& target)
       : graph_(graph),
         target_(target),
-        order_(graph),
+        order_(run_order(graph)),
         partition_(partition(graph, order_, target)),
-        storage_(order_.nodes(), target.storage),
+        storage_(order_, target.storage),
         positions_(graph.next_id()),
         drafts_(partition_.region_count) {
     int position = 0;
-    for (const Node* node : order_.nodes()) positions_[node->id()] = position++;
+    for (const Node* node : order_) positions_[node->id()] = position++;
   }
 
   void run() {
@@ -120,7 +121,7 @@ class Outliner {
   }
 
   Value copy_into(Draft& draft, const Node& node, Values operands) {
-    for (const Value counter : order_.counters(node)) {
+    for (const Value counter : graph_.counters(node)) {
       // What has a NonZero's count in its shape was made after it.
       const auto is_counted = [&](const Stored& stored) {
         return stored.value.count().depends_on(*counter.size(0).symbol_name()) && stored.value.op() != Op::Reshape;
@@ -197,7 +198,7 @@ class Outliner {
 
   Graph& graph_;
   const Target& target_;
-  RunOrder order_;
+  std::vector<const Node*> order_;
   Partition partition_;
   Storage storage_;
   std::vector<int> positions_;  ///< In the run order, by node id.

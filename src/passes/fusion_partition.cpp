@@ -103,20 +103,19 @@ struct Facts {
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, const RunOrder& order, const Target& target)
+  Partitioner(const Graph& graph, const std::vector<const Node*>& order, const Target& target)
       : graph_(graph), order_(order), target_(target), facts_(graph.next_id()) {}
 
   Partition run() {
-    const std::vector<const Node*>& nodes = order_.nodes();
     for (const Value output : graph_.output_values()) store(without_reshapes(output), kEnd);
-    std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { survey(*node); });
-    for (const Node* node : nodes) sweep_forwards(*node);
-    std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { sweep_backwards(*node); });
+    std::for_each(order_.rbegin(), order_.rend(), [&](const Node* node) { survey(*node); });
+    for (const Node* node : order_) sweep_forwards(*node);
+    std::for_each(order_.rbegin(), order_.rend(), [&](const Node* node) { sweep_backwards(*node); });
 
     std::map<Time, int> numbers;
     for (const auto& [time, group] : groups_) numbers.emplace(time, numbers.size());
     Partition result{{}, static_cast<int>(numbers.size())};
-    for (const Node* node : nodes) {
+    for (const Node* node : order_) {
       if (const std::optional<Time>& home = of(node->output()).home) result.homes[node->output()] = numbers.at(*home);
     }
     return result;
@@ -156,7 +155,7 @@ class Partitioner {
     Facts& facts = of(node.output());
     for (const Value operand : node.inputs()) facts.latest = std::max(facts.latest, of(operand).latest);
     bool awaits_count = false;
-    for (const Value counter : order_.counters(node)) {
+    for (const Value counter : graph_.counters(node)) {
       awaits_count = awaits_count || of(counter).latest >= facts.latest;
       facts.latest = std::max(facts.latest, of(counter).latest);
     }
@@ -294,7 +293,7 @@ class Partitioner {
   }
 
   const Graph& graph_;
-  const RunOrder& order_;
+  const std::vector<const Node*>& order_;
   const Target& target_;
   std::vector<Facts> facts_;  ///< By node id.
   std::map<Time, Group> groups_;
@@ -303,7 +302,7 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const Graph& graph, const RunOrder& order, const Target& target) {
+Partition partition(const Graph& graph, const std::vector<const Node*>& order, const Target& target) {
   return Partitioner(graph, order, target).run();
 }
 

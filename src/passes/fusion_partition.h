@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "ir/target.h"
-#include "passes/fusion_order.h"
 
 namespace kiln {
 
@@ -16,7 +15,7 @@ struct Partition {
   int region_count = 0;
 };
 
-/// `graph` holds no composites but those that the target claims.
-Partition partition(const Graph& graph, const RunOrder& order, const Target& target);
+/// `order` is the graph's run order. It holds no composites but those that the target claims.
+Partition partition(const Graph& graph, const std::vector<const Node*>& order, const Target& target);
 
 }  // namespace kiln

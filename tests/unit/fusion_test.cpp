@@ -203,14 +203,14 @@ TEST(Fusion, OutputsThatAreInputsConstantsOrRepeatsAreCopied) {
             "copy | copy | tanh | copy");
 }
 
-TEST(Fusion, SizeThatDependsOnDataWaitsForItsNonZero) {
-  const auto graph = parse_test_graph(R"(
+TEST(Fusion, SizeThatDependsOnDataWaitsForANonZeroThatNothingReads) {
+  EXPECT_EQ(steps(R"(
     %mask = input "mask" bool[n]
     %found = nonzero %mask symbol="count"
     %ranks = iota length=[count]
-    output "ranks" %ranks
-    output "found" %found)");
-  EXPECT_EQ(lowered_steps(*graph, kGenerating), "\n(bool) nonzero -> (i64)\n(i64) copy -> (i64)\n");
+    %y = negate %ranks
+    output "y" %y)"),
+            "nonzero | negate");
 }
 
 TEST(Fusion, DeepGraphsNeedNoDeepRecursion) {
