@@ -65,9 +65,10 @@ class CudaPlan final : public Plan {
     return found;
   }
 
-  /// Steps overlap, so each is given the time that it adds to the steps before it.
+  /// Steps overlap, so each is given the time that it adds to the steps before it. Those go back only as far as it
+  /// takes to leave the cache as a whole run would, since a long stretch would drown the difference in noise.
   std::vector<double> profile() override {
-    constexpr size_t kLongestPrefix = 128;
+    constexpr double kLongestStretch = 0.3;  // Milliseconds.
     const CurrentContext current(setting_.device.context);
     const auto time = [&](size_t first, size_t end) {
       const Recording part(setting_, resources_.scratch, sizes_, std::span(work_).subspan(first, end - first),
@@ -76,11 +77,10 @@ class CudaPlan final : public Plan {
     };
     std::vector<double> milliseconds(setting_.schedule.steps.size());
     double before = 0;
-    for (size_t index = 0; index < work_.size(); ++index) {
-      const size_t first = index / kLongestPrefix * kLongestPrefix;
+    for (size_t first = 0, index = 0; index < work_.size(); ++index) {
+      if (before > kLongestStretch) before = time(first = index - 1, index);
       const double through = time(first, index + 1);
-      milliseconds[work_[index].method->step] = std::max(0.0, through - (index == first ? 0 : before));
-      before = through;
+      milliseconds[work_[index].method->step] = std::max(0.0, through - std::exchange(before, through));
     }
     *resources_.scratch.status = 0;
     return milliseconds;

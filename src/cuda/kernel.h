@@ -13,6 +13,7 @@ struct Parameter {
   enum class Kind {
     Input,        ///< The address of the step's input `index`.
     Output,       ///< The address of the step's output `index`.
+    Constant,     ///< The address of the candidate's constant `index`.
     Workspace,    ///< The address of the step's scratch memory.
     Status,       ///< The address of the status word.
     Step,         ///< The step's number, counted from 1, to write to the status word.

@@ -140,6 +140,7 @@ class Recording::Recorder final : public Launcher {
         if (belongs_to_caller(slots()[slot])) return add_buffer(call, slot);
         return arguments.push_back(device_address(own_address(slot, parameter.index)));
       }
+      case Parameter::Kind::Constant: return arguments.push_back(device_address(constant(parameter.index)));
       case Parameter::Kind::Workspace: return arguments.push_back(device_address(workspace()));
       case Parameter::Kind::Status: return arguments.push_back(device_address(scratch_.status.get()));
       case Parameter::Kind::Step: return arguments.push_back(method_->step + 1);

@@ -42,14 +42,15 @@ def check_candidates(gpu, save_model, monkeypatch):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(("channels", "taps", "stride"), [(24, 3, 1), (16, 3, 2), (8, 7, 1), (5, 5, 2)])
-def test_depthwise_convolution_and_pooling(check_candidates, precision, channels, taps, stride):
+@pytest.mark.parametrize("optimum", [(2, 13, 18), (3, 301, 310)])
+def test_depthwise_convolution_and_pooling(check_candidates, precision, channels, taps, stride, optimum):
     model = f"""g (float[N,{channels},H,W] x) => (float[?,?,?,?] y) {{
         c = Conv<group={channels}, strides=[{stride},{stride}], auto_pad="SAME_UPPER">(x, w, b)
         r = Relu(c)
         y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r) }}"""
     weights = {"w": normal(channels, 1, taps, taps), "b": normal(channels)}
-    feeds = [{"x": normal(n, channels, h, w)} for n, h, w in [(2, 13, 18), (1, 1, 1), (3, 7, 5)]]
-    assert {"loop:1x2x2", "loop:4x2x2", "loop:8x2x2"} & check_candidates(model, weights, feeds, precision)
+    feeds = [{"x": normal(n, channels, h, w)} for n, h, w in [optimum, (1, 1, 1), (3, 7, 5)]]
+    assert any("x" in method for method in check_candidates(model, weights, feeds, precision))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

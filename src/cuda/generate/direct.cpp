@@ -1,5 +1,7 @@
 #include "cuda/generate/direct.h"
 
+#include "eval/strided.h"
+
 namespace kiln::cuda {
 namespace {
 
@@ -37,6 +39,29 @@ Code product_term(Emitter& emitter, const Node& matmul, const Index& index, cons
   return code("{} * {}", left, operand(matmul.input(1), -2));
 }
 
+/// A constant filter is stored with its output channels last, where the lanes find them side by side.
+Code filter_element(Emitter& emitter, Value filter, const Size& channel, Index tap) {
+  const Region& region = emitter.region();
+  const View view = region.operand(1);
+  const Value stored = region.outer(view.base);
+  if (!stored.is_constant() || stored.count() != filter.count()) {
+    tap.insert(tap.begin(), channel);
+    return emitter.value(filter, tap);
+  }
+  const int64_t channels = filter.size(0).constant();
+  const auto channels_last = [channels](const Tensor& elements) {
+    const int64_t depth = elements.count() / channels;
+    Tensor packed(elements.dtype(), {depth, channels});
+    copy_strided(packed.shape(), byte_size(packed.dtype()), packed.data(), {channels, 1}, elements.data(), {1, depth});
+    return packed;
+  };
+  const Code address =
+      emitter.writer().constant({region.input_index(view.base), format("channels last {}", channels), channels_last});
+  const Size position =
+      emitter.indexer().flatten(tap, {filter.shape().begin() + 1, filter.shape().end()}) * channels + channel;
+  return emitter.load(address, stored.dtype(), true, position, {});
+}
+
 /// `tap` has a coordinate for each spatial axis and then, for a convolution, the channel within the group.
 Code window_term(Emitter& emitter, const Node& node, const Index& index, const Index& tap, const Code& identity) {
   const Window window = Window::from(node.attributes());
@@ -62,11 +87,9 @@ Code window_term(Emitter& emitter, const Node& node, const Index& index, const I
   const Value filter = node.input(1);
   const Size group = floor_divide(index.back(), floor_divide(filter.size(0), node.attributes().integer("groups")));
   source.back() = group * filter.size(-1) + tap.back();
-  Index filter_index{index.back()};
-  filter_index.insert(filter_index.end(), tap.begin(), tap.end());
   // The operand is a view, so it reads as zero outside.
   const Code element = emitter.value(x, source, inside);
-  return code("{} * {}", element, emitter.value(filter, filter_index));
+  return code("{} * {}", element, filter_element(emitter, filter, index.back(), tap));
 }
 
 Shape summed_extents(const Node& anchor) {

@@ -17,6 +17,8 @@ struct Tiling {
   Integers repeats = {};
   /// If not negative, neighbouring threads go along this axis, which is the contiguous one of a transposed input.
   int across = -1;
+  /// Without either of those: how many packets a thread takes, a block's width apart, to have more loads in flight.
+  int rounds = 1;
 };
 
 struct Placement {
@@ -25,7 +27,9 @@ struct Placement {
   std::vector<Guard> guards;
 };
 
-Code thread_number() { return code("Index(Index(blockIdx.x) * {} + threadIdx.x)", kThreads); }
+Code thread_number(int rounds = 1, int round = 0) {
+  return code("Index(Index(blockIdx.x) * {} + {} + threadIdx.x)", kThreads * rounds, kThreads * round);
+}
 
 /// The domain with each axis counted in threads.
 Shape thread_shape(const Tiling& tiling) {
@@ -36,13 +40,22 @@ Shape thread_shape(const Tiling& tiling) {
   return shape;
 }
 
-Placement place_thread(Emitter& emitter, const Tiling& tiling) {
+Placement place_in_order(Emitter& emitter, const Tiling& tiling) {
   Writer& writer = emitter.writer();
-  if (tiling.repeats.empty() && tiling.across < 0) {
-    const Size threads = *divide_exactly(product(tiling.domain), tiling.lanes);
-    const Size position = writer.variable(thread_number(), threads) * tiling.lanes + writer.lane();
-    return {threads, {emitter.indexer().split(position, tiling.domain)}, {{}}};
+  const Size packets = *divide_exactly(product(tiling.domain), tiling.lanes);
+  const bool single = tiling.rounds == 1;
+  Placement placement{single ? packets : ceil_divide(packets, kThreads * tiling.rounds) * kThreads, {}, {}};
+  for (int round = 0; round < tiling.rounds; ++round) {
+    const Size packet = writer.variable(thread_number(tiling.rounds, round), single ? packets : Size::kLargest);
+    placement.indices.push_back(emitter.indexer().split(packet * tiling.lanes + writer.lane(), tiling.domain));
+    placement.guards.push_back(single ? Guard() : within({}, packet, packets));
   }
+  return placement;
+}
+
+Placement place_thread(Emitter& emitter, const Tiling& tiling) {
+  if (tiling.repeats.empty() && tiling.across < 0) return place_in_order(emitter, tiling);
+  Writer& writer = emitter.writer();
   Shape shape = thread_shape(tiling);
   const Size threads = product(shape);
   Index first;
@@ -96,20 +109,29 @@ Candidate loop_candidate(const Problem& problem, const Tiling& tiling, Value giv
   std::string name = format("loop:{}", tiling.lanes);
   if (!tiling.repeats.empty()) name += "x" + join(tiling.repeats, "x");
   if (tiling.across >= 0) name += ":transposing";
-  return single_kernel(problem, name, writer.finish_statements("kiln_loop", "prelude.cuh", kThreads, idle), kThreads,
-                       placement.threads);
+  if (tiling.rounds > 1) name += format(":rounds{}", tiling.rounds);
+  Candidate candidate = single_kernel(
+      problem, name, writer.finish_statements("kiln_loop", "prelude.cuh", kThreads, idle), kThreads, placement.threads);
+  candidate.constants = writer.constants();
+  return candidate;
 }
 
-/// A loop over the shape of a transposition that moves the last axis, so that both its reads and its writes coalesce.
+/// The shape of a transposition of all the elements that moves the last axis, with the axes that stay together merged.
 std::optional<Tiling> transposing_tiling(const Region& region) {
   const Size count = region.node().output().count();
   for (const Node* node : region.body().nodes()) {
     if (node->op() != Op::Transpose || node->output().count() != count) continue;
     const Integers& permutation = node->attributes().integers("permutation");
-    const auto across = std::ranges::max_element(permutation) - permutation.begin();
-    const Value x = node->output();
-    if (across != x.rank() - 1)
-      return Tiling{x.shape(), widest_lanes(region, x.size(-1)), {}, static_cast<int>(across)};
+    const int rank = node->output().rank();
+    if (permutation.back() == rank - 1) continue;
+    Tiling tiling{{}, 1};
+    for (int axis = 0; axis < rank; ++axis) {
+      if (axis == 0 || permutation[axis] != permutation[axis - 1] + 1) tiling.domain.emplace_back(1);
+      tiling.domain.back() = tiling.domain.back() * node->output().size(axis);
+      if (permutation[axis] == rank - 1) tiling.across = static_cast<int>(tiling.domain.size()) - 1;
+    }
+    tiling.lanes = widest_lanes(region, tiling.domain.back());
+    return tiling;
   }
   return std::nullopt;
 }
@@ -119,25 +141,49 @@ bool is_small(const Problem& problem, const Shape& domain) {
   return product(domain).range(problem.sizes).high < int64_t{problem.architecture.multiprocessors} * 2048;
 }
 
+std::vector<Tiling> loop_tilings(const Problem& problem) {
+  const Region& region = problem.region;
+  const Shape& shape = region.node().output().shape();
+  const std::optional<Tiling> transposing = transposing_tiling(region);
+  const Shape& domain = transposing ? transposing->domain : shape;
+  const int lanes = widest_lanes(region, product(domain));
+  std::vector<Tiling> tilings;
+  // A thread that takes the whole last axis knows each lane's coordinate when it is compiled, which makes a shuffle of
+  // a few channels free of index arithmetic.
+  const auto moves = [](const Node* node) {
+    return class_of(node->op()) == OpClass::Movement && node->op() != Op::Reshape;
+  };
+  if (!shape.empty() && shape.back() == 16 && std::ranges::any_of(region.body().nodes(), moves))
+    tilings.push_back({shape, 16});
+  if (!is_small(problem, domain))
+    tilings.push_back({.domain = domain, .lanes = lanes, .rounds = lanes < 4 ? 8 / lanes : 2});
+  tilings.push_back({domain, lanes});
+  if (transposing) tilings.push_back(*transposing);
+  return tilings;
+}
+
 std::vector<Tiling> direct_tilings(const Problem& problem, const Node& anchor) {
   const Shape& domain = anchor.output().shape();
-  const int lanes = widest_lanes(problem.region, domain.back());
-  std::vector<Tiling> tilings{{domain, lanes}};
-  if (is_small(problem, domain) && lanes > 2) tilings.push_back({domain, 2});
-  const bool is_depthwise = anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1;
-  if (!is_depthwise && anchor.op() != Op::Pool) return tilings;
-  const auto repeating = [&](int tile_lanes, int64_t rows, int64_t columns) {
+  const int widest = widest_lanes(problem.region, domain.back());
+  const bool small = is_small(problem, domain);
+  std::vector<Tiling> tilings;
+  const auto add = [&](int lanes, int64_t rows, int64_t columns) {
     Integers repeats(domain.size() - 2, 1);
     repeats.front() = rows;
     repeats.back() = columns;
-    return Tiling{domain, tile_lanes, repeats};
+    if (rows == 1 || repeats.size() > 1) tilings.push_back({domain, std::min(lanes, widest), repeats});
   };
-  tilings.insert(is_small(problem, domain) ? tilings.end() : tilings.begin(),
-                 repeating(lanes, 1, is_depthwise ? 4 : 2));
-  if (is_depthwise && domain.size() == 4) {
-    tilings.push_back(repeating(lanes, 2, 2));
-    if (lanes > 4) tilings.push_back(repeating(4, 2, 4));
+  // A patch of positions shares its loads and conversions, but costs registers, which fewer lanes give back.
+  const bool is_depthwise = anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1;
+  if (is_depthwise && !small) {
+    const bool has_few_taps = anchor.input(1).size(-2).constant() <= 3;
+    if (has_few_taps) add(2, 4, 4);
+    add(has_few_taps ? 2 : 4, has_few_taps ? 2 : 1, 7);
+    add(8, 1, 4);
   }
+  if (small && widest > 2) tilings.push_back({domain, 2});
+  if (is_depthwise && small) add(2, 2, 2);
+  if (!is_depthwise || tilings.size() < 3) tilings.push_back({domain, widest});
   return tilings;
 }
 
@@ -164,16 +210,7 @@ Candidates loop_candidates(const Problem& problem) {
       candidates.push_back(loop_candidate(problem, tiling, anchor->output(), supply));
     return candidates;
   }
-  const Shape& domain = problem.region.node().output().shape();
-  candidates.push_back(loop_candidate(problem, {domain, widest_lanes(problem.region, product(domain))}));
-  // A thread that takes the whole last axis knows each lane's coordinate when it is compiled, which makes a shuffle of a
-  // few channels free of index arithmetic.
-  const auto moves = [](const Node* node) { return class_of(node->op()) == OpClass::Movement && node->op() != Op::Reshape; };
-  if (!domain.empty() && (domain.back() == 16 || domain.back() == 32) && std::ranges::any_of(problem.region.body().nodes(), moves)) {
-    candidates.insert(candidates.begin(), loop_candidate(problem, {domain, static_cast<int>(domain.back().constant())}));
-  }
-  if (const std::optional<Tiling> tiling = transposing_tiling(problem.region))
-    candidates.push_back(loop_candidate(problem, *tiling));
+  for (const Tiling& tiling : loop_tilings(problem)) candidates.push_back(loop_candidate(problem, tiling));
   return candidates;
 }
 

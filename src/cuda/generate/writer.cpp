@@ -11,7 +11,7 @@ Writer::Writer(const Problem& problem, int lanes, bool members)
 
 Code Writer::parameter(const Parameter& wanted, const std::string& type) {
   const auto place = std::find(parameters_.begin(), parameters_.end(), wanted) - parameters_.begin();
-  constexpr std::array kNames{"input", "output", "workspace", "status", "step", "sizes", "size", "divisor"};
+  constexpr std::array kNames{"input", "output", "constant", "workspace", "status", "step", "sizes", "size", "divisor"};
   const std::string name = format("{}_{}", kNames.at(static_cast<size_t>(wanted.kind)), place);
   if (place == std::ssize(parameters_)) {
     parameters_.push_back(wanted);
@@ -33,6 +33,13 @@ Code Writer::operand(size_t index) {
   const View view = problem_.region.operand(index);
   const Code base = input(problem_.region.input_index(view.base));
   return code("{} + {}", base, print(view.offset));
+}
+
+Code Writer::constant(const Packing& packing) {
+  const auto place = std::ranges::find(constants_, packing.input, &Packing::input) - constants_.begin();
+  if (place == std::ssize(constants_)) constants_.push_back(packing);
+  const DType dtype = problem_.region.node().input(packing.input).dtype();
+  return parameter({Kind::Constant, static_cast<int>(place)}, format("const {}*", storage_name(dtype)));
 }
 
 Code Writer::workspace(DType dtype) { return parameter({Kind::Workspace}, storage_name(dtype) + "*"); }

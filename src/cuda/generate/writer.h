@@ -28,6 +28,9 @@ class Writer {
   Code output(int index);
   /// The address of the first element of one of the anchor's operands.
   Code operand(size_t index);
+  /// A constant input, rearranged. The candidate must list `constants()`.
+  Code constant(const Packing& packing);
+  const std::vector<Packing>& constants() const { return constants_; }
   Code workspace(DType dtype);
   /// "status, step", as checked_index takes them.
   Code status();
@@ -77,6 +80,7 @@ class Writer {
   bool wide_;
   bool members_wanted_;
   std::vector<Parameter> parameters_;
+  std::vector<Packing> constants_;
   std::string fields_;
   std::map<std::string, Code> variables_;
   std::vector<std::map<std::string, Code>> scopes_{1};

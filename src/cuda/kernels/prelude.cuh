@@ -78,6 +78,15 @@ __forceinline__ float widen(Half x) {
 
 __forceinline__ float widen(BFloat16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }
 
+/// The low or the high half of a pair, in one instruction.
+template <typename T>
+__forceinline__ float widen_half(uint32_t pair, bool high) {
+  if constexpr (kIsSame<T, BFloat16>) return __uint_as_float(high ? pair & 0xffff0000 : pair << 16);
+  Half halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0].bits), "=h"(halves[1].bits) : "r"(pair));
+  return widen(halves[high]);
+}
+
 /// Rounds to nearest even.
 template <typename T>
 __forceinline__ T narrow(float x) {
@@ -129,9 +138,15 @@ struct Packet {
   Word words[kWords];
 
   __forceinline__ auto operator[](int lane) const {
-    T elements[Lanes];
-    memcpy(elements, words, sizeof elements);
-    return widen(elements[lane]);
+    if constexpr (kIsNarrow<T> && Lanes > 1) {
+      uint32_t pairs[Lanes / 2];
+      memcpy(pairs, words, sizeof pairs);
+      return widen_half<T>(pairs[lane / 2], lane % 2);
+    } else {
+      T elements[Lanes];
+      memcpy(elements, words, sizeof elements);
+      return widen(elements[lane]);
+    }
   }
 };
 
