@@ -9,7 +9,7 @@
 namespace kiln::cuda {
 namespace {
 
-/// Whether so few products go into each element that a plain loop can match the tensor cores.
+/// Whether so few products go into each element that a plain loop can match a library.
 bool is_shallow(const Problem& problem) {
   constexpr int64_t kMostOperations = 2 * 128;
   const Size results = problem.region.anchor()->output().count();
@@ -25,8 +25,9 @@ Candidates product_candidates(const Problem& problem) {
   if (is_depthwise || !problem.device_symbols.empty()) return is_attention ? candidates : loop_candidates(problem);
   const auto add = [&](Candidates more) { std::ranges::move(more, std::back_inserter(candidates)); };
   add(hopper_candidates(problem));
+  const bool has_own_kernel = !candidates.empty();
   add(library_candidates(problem));
-  if (!is_attention && (candidates.empty() || is_shallow(problem))) add(loop_candidates(problem));
+  if (!has_own_kernel && (candidates.empty() || is_shallow(problem))) add(loop_candidates(problem));
   return candidates;
 }
 
