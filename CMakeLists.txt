@@ -44,9 +44,7 @@ kiln_layer(runtime kiln_eval)
 kiln_layer(compiler kiln_import kiln_passes kiln_runtime ${CMAKE_DL_LIBS})
 
 foreach(part src/cpu src/cuda src/api cli python)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()
 include(cmake/install.cmake)
 

@@ -7,7 +7,6 @@ HAS_GPU := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 
 VENV := $(CURDIR)/.venv
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
-PYTEST := $(RUN) OMP_WAIT_POLICY=passive pytest --numprocesses $(shell echo $$(($(JOBS) < 16 ? $(JOBS) : 16)))
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
 .PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu lint format wheel clean
@@ -26,17 +25,13 @@ build-tests: debian-test .venv/group-build .venv/group-test .venv/group-cuda
 	$(call compile,ON)
 
 test: build-tests ## Run the tests, with a sample of the whole networks
-	$(RUN) ctest --test-dir build --output-on-failure
-	$(PYTEST) -m "not slow"
+	$(call run_tests,cpu,-m "not slow")
 
 test-full: build-tests ## Run every test
-	$(RUN) ctest --test-dir build --output-on-failure
-	$(PYTEST)
+	$(call run_tests,cpu,)
 
 test-gpu: build-tests ## Run every test that uses the GPU
-	$(if $(HAS_GPU),,$(error nvidia-smi finds no GPU))
-	$(RUN) ctest --test-dir build --output-on-failure
-	OMP_NUM_THREADS=1 $(PYTEST) -k cuda
+	$(call run_tests,cuda,-k cuda)
 
 bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass options in ARGS
 	$(RUN) python -m bench cpu $(ARGS)
@@ -68,6 +63,13 @@ define compile
 	$(RUN) cmake -S . -B build -G Ninja -DKILN_TESTS=$(1) -DCMAKE_PREFIX_PATH="$(VENV)" \
 	  -DPython_EXECUTABLE="$(VENV)/bin/python"
 	$(RUN) cmake --build build --parallel $(JOBS)
+endef
+
+# $(call run_tests,DEVICE,PYTEST_OPTIONS). Tests skip a device that does not work, so DEVICE is checked first.
+define run_tests
+	build/python/tensorkiln/bin/tensorkiln doctor --device $(1)
+	$(RUN) ctest --test-dir build --output-on-failure
+	$(RUN) OMP_WAIT_POLICY=passive pytest --numprocesses auto --maxprocesses $(JOBS) $(2)
 endef
 
 # debian-PURPOSE installs the packages listed for that purpose, unless they are all there.

@@ -87,7 +87,11 @@ MASKS = {
 
 
 def attention_feed(mask, batch, queries, keys, depth, width):
-    feed = {"q": normal(batch, 4, queries, depth), "k": normal(batch, 4, depth, keys), "v": normal(batch, 4, keys, width)}
+    feed = {
+        "q": normal(batch, 4, queries, depth),
+        "k": normal(batch, 4, depth, keys),
+        "v": normal(batch, 4, keys, width),
+    }
     if mask == "full":
         feed["m"] = normal(1, 4, queries, keys)
     elif mask != "none":

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.25)
+project(apply LANGUAGES CXX)
+
+find_package(tensorkiln REQUIRED)
+
+add_executable(apply apply.cpp)
+target_compile_features(apply PRIVATE cxx_std_20)
+target_link_libraries(apply PRIVATE tensorkiln::tensorkiln)

@@ -1,0 +1,68 @@
+"""Every GPU kernel that we would generate or try for the test graphs compiles. NVRTC needs no GPU for that."""
+
+import re
+import subprocess
+
+import numpy as np
+import onnx.parser
+import pytest
+import test_edge_cases
+import test_operators
+from command import PACKAGE
+from test_networks import EVERY_NETWORK, source_model
+
+from bench.export import exported
+
+TOOL = PACKAGE.parents[1] / "compile_kernels"
+MAIN_CAPABILITIES = [90, 80]
+
+pytestmark = pytest.mark.skipif(not TOOL.exists(), reason="compile_kernels was not built: it needs CUDA's headers")
+
+
+def count_compiled(model, precision, capability, sizes=()):
+    result = subprocess.run([TOOL, model, precision, str(capability), *sizes], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return int(re.search(r"compiled (\d+) kernels", result.stdout)[1])
+
+
+@pytest.mark.parametrize("capability", MAIN_CAPABILITIES)
+@pytest.mark.parametrize(("opset", "inputs", "nodes"), list(test_operators.read_cases()))
+def test_operator(opset, inputs, nodes, capability, save_model):
+    model = test_operators.make_model(opset, inputs, nodes, np.random.default_rng(0))
+    sizes = [f"{name}={size}" for name, size in test_operators.SIZES[0].items()]
+    count_compiled(save_model(model), "fp32", capability, sizes)
+
+
+@pytest.mark.parametrize("capability", MAIN_CAPABILITIES)
+@pytest.mark.parametrize(
+    "case",
+    [case for case in test_edge_cases.CASES if case["name"] not in test_edge_cases.NOT_YET_SUPPORTED],
+    ids=lambda case: case["name"],
+)
+def test_edge_case(case, capability, save_model):
+    path = save_model(onnx.parser.parse_model(case["model"]), **test_edge_cases.arrays(case["initializers"]))
+    for precision in case["precisions"]:
+        count_compiled(path, precision, capability)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "capability"),
+    [
+        ("minilm", "fp16", 90),
+        ("llama", "bf16", 90),
+        ("convnext", "fp16", 90),
+        ("unet3d_narrow", "fp16", 90),
+        ("minilm", "bf16", 80),
+        ("convnext", "tf32", 80),
+        *[(name, "fp16", capability) for name in ("minilm", "convnext") for capability in (75, 89, 100, 120)],
+        ("llama", "bf16", 75),
+        *[
+            pytest.param(name, "fp16", capability, marks=pytest.mark.slow, id=f"whole-{name}-{capability}")
+            for name in EVERY_NETWORK
+            for capability in MAIN_CAPABILITIES
+        ],
+    ],
+)
+def test_network(name, precision, capability):
+    model = exported(EVERY_NETWORK[name], source_model(name), "script")
+    assert count_compiled(model, precision, capability) > 0
