@@ -61,6 +61,7 @@ std::optional<std::string> BuildCache::find(const std::string& key) {
 }
 
 void BuildCache::store(const std::string& key, std::string value) {
+  if (const std::lock_guard lock(mutex_); entries_.contains(key) && entries_.at(key) == value) return;
   const bool written = !folder_.empty() && write_entry(path_of(key), value);
   const std::lock_guard lock(mutex_);
   folder_grew_ = folder_grew_ || written;
