@@ -1,6 +1,7 @@
 #include "cpu/attention.h"
 
 #include <algorithm>
+#include <array>
 
 #include "cpu/panels.h"
 #include "cpu/threads.h"
@@ -16,6 +17,7 @@ enum : uint8_t { kBatch, kTokens, kHeads, kDepth };
 /// A job packs one head's keys and values, and takes some of its queries through them.
 struct BoundAttention {
   const MultiplyKernels& kernels;
+  MapKernel scale_rows;
   BoundArray query, key, value, result;
   std::optional<BoundArray> bias;
   float scale;
@@ -37,16 +39,13 @@ struct BoundAttention {
 
   void run(const Frame& frame, int64_t sample, int64_t head, int64_t begin, int64_t end) const {
     static thread_local Workspace workspace;
-    const auto start_of = [&](const BoundArray& array) {
-      const int64_t own_head = head / (query.shape[kHeads] / array.shape[kHeads]);
-      return array.data<float>(frame) + sample * array.strides[kBatch] + own_head * array.strides[kHeads];
-    };
+    const auto start_of = [&](const BoundArray& array) { return head_of(array, frame, sample, head); };
     const int64_t keys = causal ? std::min(end, key.shape[kTokens]) : key.shape[kTokens];
     const int64_t score_stride = round_up(keys, 32) + 16;
     const Panels key_panels(kernels, key.shape[kDepth], keys);
     const Panels value_panels(kernels, keys, value.shape[kDepth]);
     float* packed_keys =
-        workspace.reserve<float>(key_panels.size() + value_panels.size() + (kBlockQueries + 1) * score_stride);
+        workspace.reserve<float>(key_panels.size() + value_panels.size() + 2 * kBlockQueries * score_stride);
     float* packed_values = packed_keys + key_panels.size();
     float* scores = packed_values + value_panels.size();
     float* spare = scores + kBlockQueries * score_stride;
@@ -62,37 +61,53 @@ struct BoundAttention {
                           packed_keys + key_panels.offset(panel), scores + key_panels.first_column(panel),
                           score_stride});
       }
-      for (int64_t row = 0; row < rows; ++row) {
-        kernels.softmax({scores + row * score_stride, bias_row(frame, sample, head, first + row, seen, spare),
-                         causal ? std::min(first + row + 1, seen) : seen, seen, scale, zero_masked_rows});
-      }
+      std::array<float, kBlockQueries> shares;
+      const Block offsets = bias_rows(frame, sample, head, {first, rows, 0, seen}, spare);
+      kernels.exponentiate({scores, rows, seen, score_stride, causal ? first + 1 : seen, scale,
+                            static_cast<float*>(offsets.data), offsets.stride, zero_masked_rows, shares.data()});
+      const Block mixed{start_of(result) + first * result.strides[kTokens], result.strides[kTokens]};
       for (int64_t panel = 0; panel < value_panels.count(); ++panel) {
         kernels.multiply({rows, value_panels.columns(panel), seen, scores, score_stride,
                           packed_values + value_panels.offset(panel),
-                          start_of(result) + first * result.strides[kTokens] + value_panels.first_column(panel),
-                          result.strides[kTokens]});
+                          static_cast<float*>(mixed.data) + value_panels.first_column(panel), mixed.stride});
+      }
+      scale_rows(mixed, std::array{mixed, Block{shares.data(), 1, true}}.data(), rows, value.shape[kDepth]);
+      prefetch_next_head(frame, sample, head, first, rows);
+    }
+  }
+
+  /// A head's tokens lie too far apart for the processor to see them coming.
+  void prefetch_next_head(const Frame& frame, int64_t sample, int64_t head, int64_t first, int64_t rows) const {
+    if (head + 1 == query.shape[kHeads]) return;
+    for (const BoundArray* array : {&query, &key, &value, &result}) {
+      const float* start = head_of(*array, frame, sample, head + 1);
+      for (int64_t token = first; token < std::min(first + rows, array->shape[kTokens]); ++token) {
+        for (int64_t k = 0; k < array->shape[kDepth]; k += 16)
+          __builtin_prefetch(start + token * array->strides[kTokens] + k, 0, 2);
       }
     }
   }
 
-  /// Consecutive, which may take a copy into `spare`.
-  const float* bias_row(const Frame& frame, int64_t sample, int64_t head, int64_t row, int64_t keys,
-                        float* spare) const {
-    if (!bias) return nullptr;
+  float* head_of(const BoundArray& array, const Frame& frame, int64_t sample, int64_t head) const {
+    const int64_t own_head = head / (query.shape[kHeads] / array.shape[kHeads]);
+    return array.data<float>(frame) + sample * array.strides[kBatch] + own_head * array.strides[kHeads];
+  }
+
+  /// With consecutive keys, which may take a copy into `spare`.
+  Block bias_rows(const Frame& frame, int64_t sample, int64_t head, const Tile& part, float* spare) const {
+    if (!bias) return {};
     const Integers& strides = bias->strides;
-    const float* start = bias->data<float>(frame) + sample * strides[0] + head * strides[1] + row * strides[2];
-    if (strides[3] == 1) return start;
-    BlockCopy{sizeof(float), 1, keys, 0, 1, 0, strides[3]}(spare, start);
-    return spare;
+    float* start = bias->data<float>(frame) + sample * strides[0] + head * strides[1] + part.row * strides[2];
+    if (strides[3] == 1) return {start, strides[2]};
+    BlockCopy{sizeof(float), part.rows, part.columns, part.columns, 1, strides[2], strides[3]}(spare, start);
+    return {spare, part.columns};
   }
 };
 
 }  // namespace
 
 void add_attention(Builder& builder, const Node& node) {
-  const bool is_query_packed = view_of(node.input(0)).strides.back() == 1;
-  const Array query =
-      is_query_packed ? builder.view(node.input(0), DType::F32) : builder.dense(node.input(0), DType::F32);
+  const Array query = builder.lines(node.input(0), DType::F32);
   const Array key = builder.view(node.input(1), DType::F32);
   const Array value = builder.view(node.input(2), DType::F32);
   std::optional<Array> bias;
@@ -104,10 +119,12 @@ void add_attention(Builder& builder, const Node& node) {
   }
   const Array result = builder.define(node.output(), DType::F32);
   const MultiplyKernels& kernels = multiply_kernels(builder.settings().isa);
+  const MapKernel scale_rows = map_kernels(builder.settings().isa).of(Op::Multiply);
   const Attributes& attributes = node.attributes();
   builder.set_method("attention");
   builder.add(node.output().count(), [=, &kernels, &attributes](const Bindings& sizes) {
     return BoundAttention{kernels,
+                          scale_rows,
                           query.at(sizes),
                           key.at(sizes),
                           value.at(sizes),

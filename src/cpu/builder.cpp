@@ -7,6 +7,33 @@
 #include "eval/movement.h"
 
 namespace kiln::cpu {
+namespace {
+
+/// Operands, by their user and position.
+using Uses = std::vector<std::pair<const Node*, size_t>>;
+
+/// The operands of a chain of f32 ops that ends at the node, and whose values nothing else reads.
+std::optional<Uses> match(const Node& node, std::span<const Chain::Link> links) {
+  const auto [op, position] = links.back();
+  if (node.op() != op || node.inputs().back().dtype() != DType::F32) return std::nullopt;
+  const auto with_others = [&](Uses uses, size_t taken) {
+    for (size_t index = 0; index < node.inputs().size(); ++index) {
+      if (index != taken) uses.emplace_back(&node, index);
+    }
+    return uses;
+  };
+  if (links.size() == 1) return with_others({}, node.inputs().size());
+  const bool commutes = op == Op::Add || op == Op::Multiply;
+  for (size_t index = position; index <= (commutes ? 1 : position); ++index) {
+    const Value inner = node.input(index);
+    if (inner.users().size() != 1 || inner.is_output() || is_broadcast(inner, node)) continue;
+    if (std::optional<Uses> uses = match(inner.producer(), links.first(links.size() - 1)))
+      return with_others(*uses, index);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 bool is_pointwise(const Node& node) { return class_of(node.op()) == OpClass::Elementwise || node.op() == Op::Gelu; }
 
@@ -126,6 +153,10 @@ Array Builder::view(Value value, DType dtype) {
   return array;
 }
 
+Array Builder::lines(Value value, DType dtype) {
+  return view_in_memory(value).strides.back() == 1 ? view(value, dtype) : dense(value, dtype);
+}
+
 Array Builder::dense(Value value, DType dtype) {
   if (stored_type(value) == dtype && view_in_memory(value).is_dense()) {
     Array array = view(value);
@@ -181,27 +212,15 @@ int Builder::emit_pointwise(Emission& emission, const Node& node, bool per_row) 
   TileProgram& program = emission.program;
   const MapKernels& kernels = map_kernels(settings().isa);
   const auto operand = [&](const Node& user, size_t index) { return emit_operand(emission, user, index, per_row); };
-  // An f32 op that only this node reads, and that a kernel can therefore take in.
-  const auto inner = [&](size_t index) -> const Node* {
-    const Value value = node.input(index);
-    const bool is_private = value.has_one_user() && !is_broadcast(value, node) && !memory_.contains(value);
-    return is_private && is_pointwise(value.producer()) && value.producer().input(0).dtype() == DType::F32
-               ? &value.producer()
-               : nullptr;
-  };
   if (node.op() == Op::Gelu) {
     return program.apply(node.attributes().integer("tanh") != 0 ? kernels.gelu_tanh : kernels.gelu, {operand(node, 0)},
                          per_row);
   }
-  for (size_t side = 0; side < 2 && node.op() == Op::Add; ++side) {
-    if (const Node* term = inner(side); term != nullptr && term->op() == Op::Multiply) {
-      return program.apply(kernels.multiply_add, {operand(*term, 0), operand(*term, 1), operand(node, 1 - side)},
-                           per_row);
-    }
-  }
-  if (const Node* test = node.op() == Op::Select && node.output().dtype() == DType::F32 ? inner(0) : nullptr) {
-    if (const MapKernel kernel = kernels.select_by(test->op())) {
-      return program.apply(kernel, {operand(*test, 0), operand(*test, 1), operand(node, 1), operand(node, 2)}, per_row);
+  for (const Chain& chain : kernels.chains()) {
+    if (const std::optional<Uses> uses = match(node, chain.links)) {
+      std::vector<int> operands;
+      for (const auto& [user, index] : *uses) operands.push_back(operand(*user, index));
+      return program.apply(chain.kernel, operands, per_row);
     }
   }
   std::vector<int> operands;

@@ -16,6 +16,9 @@ struct Settings {
   bool multiplies_bf16;
   int threads;
   Bindings optimum;
+
+  /// The size at the optimum, or the largest that it can be there.
+  int64_t at_optimum(const Size& size) const { return size.range(optimum).high; }
 };
 
 /// What the steps of one program share.
@@ -53,6 +56,8 @@ class Builder {
   /// The value where it lies, with its stored type.
   Array view(Value value);
   Array view(Value value, DType dtype);
+  /// With consecutive elements on the last axis.
+  Array lines(Value value, DType dtype);
   Array dense(Value value, DType dtype);
   Array temporary(DType dtype, const Shape& shape);
   Array hold(Tensor elements);

@@ -105,4 +105,11 @@ Finish BoundEpilogue::finish(const Frame& frame, int64_t row, int64_t column) co
           ending.high};
 }
 
+Finish BoundEpilogue::partial_finish(const Frame& frame, int64_t row, int64_t column, bool is_first,
+                                     bool is_last) const {
+  const Finish whole = finish(frame, row, column);
+  const Finish sum = is_first ? Finish{whole.bias, whole.residual} : Finish{nullptr, result(frame, row, column)};
+  return is_last ? Finish{sum.bias, sum.residual, whole.low, whole.high} : sum;
+}
+
 }  // namespace kiln::cpu

@@ -48,6 +48,8 @@ class BoundEpilogue {
   float* result(const Frame& frame, int64_t row, int64_t column) const;
   /// For the part of the result that starts at this element.
   Finish finish(const Frame& frame, int64_t row, int64_t column) const;
+  /// The same for one of several sums over the depth, each of which is added to the result so far.
+  Finish partial_finish(const Frame& frame, int64_t row, int64_t column, bool is_first, bool is_last) const;
   /// To be called once for each part of the result, after it is written.
   void complete(const Frame& frame, const Tile& part) const { rest_.cover(frame, part); }
 

@@ -1,5 +1,4 @@
-// Products with constant weights in f32. A convolution is one too: each pixel of its result is a row of the left
-// operand, which is read from the padded image where it lies.
+// Products with constant weights in f32, convolutions among them.
 #pragma once
 
 #include "cpu/builder.h"

@@ -109,6 +109,7 @@ void TileProgram::write(int value, const Array& to, bool per_row) {
 BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns)
     : instructions_(program.instructions_), sources_(instructions_.size()), columns_(columns) {
   using Kind = TileProgram::Instruction::Kind;
+  constexpr int64_t kCachedElements = 32 << 10;
   constexpr int64_t kFewestColumns = 8;
   constexpr int64_t kTransposedColumns = 64;
   int64_t common = count;
@@ -118,6 +119,7 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
     if (instructions_[index].kind != Kind::Read) continue;
     BoundArray& array = sources_[index].array = instructions_[index].source.at(sizes);
     merge_axes(array.shape, std::array{&array.strides});
+    sources_[index].is_dense = array.strides == Integers{1};
     common = std::gcd(common, array.shape.back());
   }
   if (columns_ == 0) columns_ = common < kFewestColumns ? count : common;
@@ -126,7 +128,7 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
   int64_t widest = holds_whole_rows ? columns_ : kTileElements;
   for (size_t index = 0; index < instructions_.size(); ++index) {
     if (instructions_[index].kind != Kind::Read) continue;
-    auto& [array, is_matrix] = sources_[index];
+    auto& [array, is_matrix, is_dense] = sources_[index];
     const int64_t length = instructions_[index].per_row ? rows_ : columns_;
     is_matrix = array.shape.back() % length == 0;
     if (!is_matrix) continue;
@@ -143,6 +145,24 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
   tile_columns_ = std::min(columns_, round_up(ceil_divide(columns_, ceil_divide(columns_, widest)), 16));
   tile_rows_ = std::clamp<int64_t>(kTileElements / tile_columns_, 1, rows_);
   assign_registers();
+  if (count > kCachedElements) find_streams();
+}
+
+void BoundTiles::find_streams() {
+  for (size_t index = 0; index < instructions_.size(); ++index) {
+    const TileProgram::Instruction& instruction = instructions_[index];
+    if (instruction.per_row) continue;
+    if (instruction.destination >= 0) streams_.push_back({instruction.destination, 0, instruction.width});
+    const BoundArray& array = sources_[index].array;
+    if (sources_[index].is_dense) streams_.push_back({array.place, array.offset, instruction.width});
+  }
+}
+
+void BoundTiles::prefetch(const Frame& frame, int64_t first, int64_t count) const {
+  for (const auto& [place, offset, width] : streams_) {
+    const std::byte* start = advanced(frame.places[place], (offset + first) * width);
+    for (int64_t byte = 0; byte < count * width; byte += 64) __builtin_prefetch(start + byte, 0, 2);
+  }
 }
 
 void BoundTiles::assign_registers() {
@@ -200,14 +220,18 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
   auto* values = reinterpret_cast<Block*>(spares + file_bytes);
 
   const auto spread_operand = [&](const Block& block, int value, const Tile& part, size_t spare) {
-    return spread(block, byte_size(instructions_[value].dtype), part.rows, part.columns,
-                  spares + spare * register_bytes);
+    return spread(block, instructions_[value].width, part.rows, part.columns, spares + spare * register_bytes);
   };
+  // Each instruction fetches its share of the next tile, so that memory is busy while the others compute.
+  const int64_t elements = tile.rows * tile.columns;
+  const int64_t share = round_up(ceil_divide(elements, std::ssize(instructions_)), 16);
+  const bool prefetches = !streams_.empty() && (tile.rows == 1 || tile.columns == columns_);
   for (size_t index = 0; index < instructions_.size(); ++index) {
     const TileProgram::Instruction& instruction = instructions_[index];
+    if (prefetches) prefetch(frame, tile.row * columns_ + tile.column + elements + index * share, share);
     // Values for each row are computed side by side, as one row.
     const Tile part = instruction.per_row ? Tile{0, 1, tile.row, tile.rows} : tile;
-    const int64_t width = byte_size(instruction.dtype);
+    const int64_t width = instruction.width;
     Block& result = values[index] = {registers + registers_[index] * register_bytes, part.columns};
     if (instruction.destination >= 0) {
       result = {advanced(frame.places[instruction.destination], (part.row * columns_ + part.column) * width), columns_};
@@ -238,8 +262,7 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
         for (int64_t row = 0; row < rows; ++row) {
           std::array<const void*, 3> from{};
           for (size_t position = 0; position < instruction.operands.size(); ++position) {
-            from[position] =
-                at_row(operands[position], row, byte_size(instructions_[instruction.operands[position]].dtype)).data;
+            from[position] = at_row(operands[position], row, instructions_[instruction.operands[position]].width).data;
           }
           instruction.scalar(at_row(result, row, width).data, from[0], from[1], from[2], columns);
         }

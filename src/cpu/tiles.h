@@ -11,7 +11,7 @@
 
 namespace kiln::cpu {
 
-inline constexpr int64_t kTileElements = 2048;
+inline constexpr int64_t kTileElements = 4096;
 
 struct Tile {
   int64_t row, rows;
@@ -70,6 +70,7 @@ class TileProgram {
     ElementwiseLoop scalar = nullptr;
     Reducer reducer;
     int destination = -1;  ///< The place where the result goes, if not in a register.
+    int64_t width = byte_size(dtype);
   };
 
   int add(Instruction instruction);
@@ -102,14 +103,24 @@ class BoundTiles {
   struct Source {
     BoundArray array;
     bool is_matrix = false;
+    bool is_dense = false;
+  };
+
+  /// An array that is read or written from start to end.
+  struct Stream {
+    int place;
+    int64_t offset, width;
   };
 
   void assign_registers();
+  void find_streams();
+  void prefetch(const Frame& frame, int64_t first, int64_t count) const;
   static Block read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
                     bool must_copy);
 
   const std::vector<TileProgram::Instruction>& instructions_;
   std::vector<Source> sources_;
+  std::vector<Stream> streams_;
   std::vector<int> registers_;
   int register_count_ = 0;
   int64_t rows_, columns_;

@@ -30,6 +30,9 @@ struct Volume {
     return (sample * slices + slice) * height * width * channels;
   }
 
+  /// Patches go by slice, and else by line.
+  int64_t ahead() const { return (slices > 1 ? height : kPatchOutputs) * width * channels; }
+
   int64_t batch, slices, height, width, channels;
 };
 
@@ -125,7 +128,7 @@ class BoundWinograd {
     const int64_t within = patch % output_.patches_in_slice();
     return {patch / output_.patches_in_slice(),
             {within / output_.patches_across() * kPatchOutputs, within % output_.patches_across() * kPatchOutputs,
-             output_.height, output_.width, output_.channels}};
+             output_.height, output_.width, output_.channels, output_.ahead()}};
   }
 
   void run(const Frame& frame, const Chunk& chunk) const {
@@ -145,7 +148,7 @@ class BoundWinograd {
       const bool is_padding = slice < 0 || slice >= input_.slices;
       transforms_.transform_input(image + input_.slice_offset(sample, is_padding ? 0 : slice),
                                   {patch.top - before_[1], patch.left - before_[2], is_padding ? 0 : input_.height,
-                                   input_.width, input_.channels},
+                                   input_.width, input_.channels, input_.ahead()},
                                   inputs + row * input_.channels, input_stride);
     });
 
@@ -198,7 +201,7 @@ bool suits_winograd(const Node& node, const Settings& settings) {
   const Volume filter(evaluate(node.input(1).shape()));
   if (window.strides != ones || window.dilations != ones || filter.height != 3 || filter.width != 3) return false;
   // The transforms are not repaid with few channels, nor the fourfold weights with few patches.
-  const int64_t kFewestChannels = 16;
+  const int64_t kFewestChannels = 12;
   const int64_t kFewestPatches = knob("W_FP", 9);
   Integers shape = largest_shape(node.output().shape(), settings.optimum);
   for (int64_t& size : shape) size = std::min<int64_t>(size, 1024);

@@ -8,18 +8,55 @@ namespace kiln {
 namespace {
 
 template <int kWidth>
-void copy_block(const BlockCopy block, void* to, const void* from) {
+void copy_elements(BlockCopy block, void* to, const void* from) {
+  if (block.columns < std::min<int64_t>(block.rows, 8)) {
+    block = {kWidth, block.columns, block.rows, block.to_column, block.to_row, block.from_column, block.from_row};
+  }
   // Bands of columns keep the lines of a transposed side in the cache from one row to the next.
-  const int64_t band = block.rows > 1 && block.from_column != 0 ? 32 : block.columns;
+  const int64_t band = block.rows < 8 ? 1024 : 32;
   for (int64_t first = 0; first < block.columns; first += band) {
     const int64_t last = std::min(first + band, block.columns);
     for (int64_t row = 0; row < block.rows; ++row) {
+#pragma GCC unroll 4
       for (int64_t column = first; column < last; ++column) {
         std::memcpy(advanced(to, (row * block.to_row + column * block.to_column) * kWidth),
                     advanced(from, (row * block.from_row + column * block.from_column) * kWidth), kWidth);
       }
     }
   }
+}
+
+/// Transposes words in squares of four by four, in the 128-bit vectors that every processor has.
+void transpose_words(const BlockCopy block, void* to, const void* from) {
+  using Words = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  constexpr int64_t kBand = 32;
+  const int64_t rows = block.rows / 4 * 4;
+  const int64_t columns = block.columns / 4 * 4;
+  const auto target = [&](int64_t row, int64_t column) { return advanced(to, (row * block.to_row + column) * 4); };
+  const auto source = [&](int64_t row, int64_t column) {
+    return advanced(from, (row + column * block.from_column) * 4);
+  };
+  for (int64_t first = 0; first < columns; first += kBand) {
+    for (int64_t row = 0; row < rows; row += 4) {
+      for (int64_t column = first; column < std::min(first + kBand, columns); column += 4) {
+        const auto load = [&](int index) -> Words {
+          return *reinterpret_cast<const Words*>(source(row, column + index));
+        };
+        const Words low = __builtin_shufflevector(load(0), load(1), 0, 4, 1, 5);
+        const Words high = __builtin_shufflevector(load(0), load(1), 2, 6, 3, 7);
+        const Words next_low = __builtin_shufflevector(load(2), load(3), 0, 4, 1, 5);
+        const Words next_high = __builtin_shufflevector(load(2), load(3), 2, 6, 3, 7);
+        *reinterpret_cast<Words*>(target(row, column)) = __builtin_shufflevector(low, next_low, 0, 1, 4, 5);
+        *reinterpret_cast<Words*>(target(row + 1, column)) = __builtin_shufflevector(low, next_low, 2, 3, 6, 7);
+        *reinterpret_cast<Words*>(target(row + 2, column)) = __builtin_shufflevector(high, next_high, 0, 1, 4, 5);
+        *reinterpret_cast<Words*>(target(row + 3, column)) = __builtin_shufflevector(high, next_high, 2, 3, 6, 7);
+      }
+    }
+  }
+  copy_elements<4>({4, rows, block.columns - columns, block.to_row, 1, 1, block.from_column}, target(0, columns),
+                   source(0, columns));
+  copy_elements<4>({4, block.rows - rows, block.columns, block.to_row, 1, 1, block.from_column}, target(rows, 0),
+                   source(rows, 0));
 }
 
 }  // namespace
@@ -75,10 +112,12 @@ void BlockCopy::operator()(void* to, const void* from) const {
     return;
   }
   switch (width) {
-    case 1: return copy_block<1>(*this, to, from);
-    case 2: return copy_block<2>(*this, to, from);
-    case 4: return copy_block<4>(*this, to, from);
-    default: return copy_block<8>(*this, to, from);
+    case 1: return copy_elements<1>(*this, to, from);
+    case 2: return copy_elements<2>(*this, to, from);
+    case 4:
+      return (to_column == 1 && from_row == 1 && std::min(rows, columns) >= 4 ? transpose_words
+                                                                              : copy_elements<4>)(*this, to, from);
+    default: return copy_elements<8>(*this, to, from);
   }
 }
 
@@ -106,17 +145,27 @@ void copy_strided(Integers shape, int64_t width, void* to, Integers to_strides, 
 
 void read_strided(std::span<const int64_t> shape, std::span<const int64_t> strides, int64_t width, const void* from,
                   int64_t first, int64_t count, void* to) {
+  // The last three axes, with sizes of 1 before the first.
+  const auto from_end = [](std::span<const int64_t> list, size_t back) {
+    return list.size() >= back ? list.end()[-static_cast<int64_t>(back)] : 1;
+  };
   const int64_t length = shape.back();
-  const int64_t height = shape.size() > 1 ? shape[shape.size() - 2] : 1;
-  const int64_t row_stride = shape.size() > 1 ? strides[shape.size() - 2] : 0;
+  const int64_t height = from_end(shape, 2);
+  const int64_t depth = from_end(shape, 3);
   while (count > 0) {
+    // As much as makes a box.
     const int64_t columns = std::min(length - first % length, count);
     const int64_t rows = columns == length ? std::min(count / length, height - first / length % height) : 1;
-    BlockCopy{width, rows, columns, length, 1, row_stride, strides.back()}(
-        to, advanced(from, offset_at(first, shape, strides) * width));
-    to = advanced(to, rows * columns * width);
-    first += rows * columns;
-    count -= rows * columns;
+    const int64_t area = rows * columns;
+    const int64_t planes = area == height * length ? std::min(count / area, depth - first / area % depth) : 1;
+    const BlockCopy block{width, rows, columns, length, 1, from_end(strides, 2), strides.back()};
+    const std::byte* start = advanced(from, offset_at(first, shape, strides) * width);
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      block(to, start + plane * from_end(strides, 3) * width);
+      to = advanced(to, area * width);
+    }
+    first += planes * area;
+    count -= planes * area;
   }
 }
 

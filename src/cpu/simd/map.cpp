@@ -31,6 +31,11 @@ HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
 HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
 HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b, c); }
+HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
+HWY_INLINE Vector limit(Vector x, Vector low, Vector high) { return minimum(high, maximum(low, x)); }
+HWY_INLINE Vector limit_multiply(Vector x, Vector low, Vector high, Vector y) { return limit(x, low, high) * y; }
+HWY_INLINE Vector logistic(Vector x, Vector below, Vector above) { return above / (exp(hn::Neg(x)) + below); }
+HWY_INLINE Vector gated(Vector x, Vector below, Vector above, Vector y) { return logistic(x, below, above) * y; }
 HWY_INLINE Vector if_equal(Vector a, Vector b, Vector c, Vector d) { return hn::IfThenElse(a == b, c, d); }
 HWY_INLINE Vector if_less(Vector a, Vector b, Vector c, Vector d) { return hn::IfThenElse(a < b, c, d); }
 HWY_INLINE Vector if_less_equal(Vector a, Vector b, Vector c, Vector d) { return hn::IfThenElse(a <= b, c, d); }
@@ -81,18 +86,35 @@ template <auto kFunction, size_t... kOperand>
 HWY_INLINE void map_rows(const Block& result, const Block* operands, int64_t rows, int64_t columns,
                          std::index_sequence<kOperand...> /*positions*/) {
   // An operand that repeats is read from a vector of its own, at a column that its mask keeps at zero.
-  const int64_t masks[] = {operands[kOperand].repeats ? 0 : -1 ...};
   HWY_ALIGN float repeated[sizeof...(kOperand)][kLanes];
+  const Block blocks[] = {operands[kOperand]...};
+  const int64_t masks[] = {blocks[kOperand].repeats ? 0 : -1 ...};
+  const int64_t steps[] = {blocks[kOperand].stride...};
+  const auto start = [&](size_t operand, int64_t row) HWY_ATTR -> const float* {
+    const float* first = static_cast<const float*>(blocks[operand].data) + row * steps[operand];
+    if (masks[operand] != 0) return first;
+    store(splat(*first), repeated[operand]);
+    return repeated[operand];
+  };
+  const Block target = result;
+
+  // Short rows would be mostly overhead, so the inner loop goes down the columns where it can.
+  if (columns <= 4 * kLanes && rows > 1 && ((masks[kOperand] != 0 || steps[kOperand] == 0) && ...)) {
+    const float* const first[] = {start(kOperand, 0)...};
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      const Lanes lanes(columns - column);
+      const float* from[] = {first[kOperand] + (column & masks[kOperand])...};
+      float* to = static_cast<float*>(target.data) + column;
+      for (int64_t row = 0; row < rows; ++row, to += target.stride, ((from[kOperand] += steps[kOperand]), ...)) {
+        lanes.store(kFunction(lanes.load(from[kOperand])...), to);
+      }
+    }
+    return;
+  }
   const Lanes tail(columns % kLanes);
   for (int64_t row = 0; row < rows; ++row) {
-    const auto start = [&](size_t operand) HWY_ATTR -> const float* {
-      const float* first = static_cast<const float*>(operands[operand].data) + row * operands[operand].stride;
-      if (masks[operand] != 0) return first;
-      store(splat(*first), repeated[operand]);
-      return repeated[operand];
-    };
-    const float* const from[] = {start(kOperand)...};
-    float* to = static_cast<float*>(result.data) + row * result.stride;
+    const float* const from[] = {start(kOperand, row)...};
+    float* to = static_cast<float*>(target.data) + row * target.stride;
     int64_t column = 0;
 #pragma GCC unroll 2
     for (; column + kLanes <= columns; column += kLanes) {
@@ -199,13 +221,17 @@ MapKernel of(Op op) {
   }
 }
 
-MapKernel select_by(Op comparison) {
-  switch (comparison) {
-    case Op::Equal: return map<if_equal>;
-    case Op::Less: return map<if_less>;
-    case Op::LessEqual: return map<if_less_equal>;
-    default: return nullptr;
-  }
+std::vector<Chain> chains() {
+  using enum Op;
+  return {{{{Negate}, {Exp}, {Add}, {Divide, 1}, {Multiply}}, map<gated>},
+          {{{Negate}, {Exp}, {Add}, {Divide, 1}}, map<logistic>},
+          {{{Maximum}, {Minimum}, {Multiply}}, map<limit_multiply>},
+          {{{Maximum}, {Minimum}}, map<limit>},
+          {{{Subtract}, {Multiply}}, map<subtract_multiply>},
+          {{{Multiply}, {Add}}, map<multiply_add>},
+          {{{Equal}, {Select}}, map<if_equal>},
+          {{{Less}, {Select}}, map<if_less>},
+          {{{LessEqual}, {Select}}, map<if_less_equal>}};
 }
 
 ReduceKernels reduce_by(Op combine) {
@@ -225,7 +251,7 @@ ElementwiseLoop cast(DType from, DType to) {
   return nullptr;
 }
 
-constexpr MapKernels kKernels{of, select_by, reduce_by, cast, map<multiply_add>, map<gelu>, map<gelu_tanh>};
+constexpr MapKernels kKernels{of, chains, reduce_by, cast, map<gelu>, map<gelu_tanh>};
 
 }  // namespace
 }  // namespace kiln::cpu::HWY_NAMESPACE

@@ -1,6 +1,8 @@
 // Elementwise and reducing kernels over blocks of f32.
 #pragma once
 
+#include <vector>
+
 #include "cpu/simd/isa.h"
 #include "eval/elementwise.h"
 
@@ -24,14 +26,25 @@ struct ReduceKernels {
   void (*each_column)(float* totals, const Block& block, int64_t rows, int64_t columns);
 };
 
+/// One kernel for several ops, each of which takes the result of the one before.
+struct Chain {
+  struct Link {
+    Op op;
+    int position = 0;  ///< Of that result among the operands. Either will do for Add and Multiply.
+  };
+  std::vector<Link> links;
+  /// Its operands are those of the first op, and then the other operands of each later one.
+  MapKernel kernel;
+};
+
 /// The functions give null where there is no such kernel.
 struct MapKernels {
   MapKernel (*of)(Op op);
-  /// (a, b, c, d) to comparison(a, b) ? c : d.
-  MapKernel (*select_by)(Op comparison);
+  /// Longer ones first.
+  std::vector<Chain> (*chains)();
   ReduceKernels (*reduce_by)(Op combine);
   ElementwiseLoop (*cast)(DType from, DType to);
-  MapKernel multiply_add;
+
   MapKernel gelu;
   MapKernel gelu_tanh;
 };

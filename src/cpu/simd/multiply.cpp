@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/multiply.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd/vector-inl.h"
+#include "cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::HWY_NAMESPACE {
@@ -21,19 +21,15 @@ constexpr int kSums = HWY_TARGET == HWY_AVX3 ? 24 : HWY_TARGET == HWY_AVX2 ? 12 
 constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 constexpr int most_rows(int vectors) { return std::min(kSums / vectors, 8); }
 
-/// Where the next prefetch goes, and how far each step of the depth moves it.
-struct Prefetch {
-  uintptr_t address;
-  int64_t step;
-};
-
 template <int kRows, int kVectors>
 void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch prefetch) {
+  prefetch_tile<kRows, kVectors>(product, first_row);
+  Lanes lanes[kVectors];
+  lanes[kVectors - 1] = Lanes(product.columns - (kVectors - 1) * kLanes);
   Vector sums[kRows][kVectors];
   KILN_UNROLL
   for (int vector = 0; vector < kVectors; ++vector) {
-    const Lanes lanes(vector + 1 < kVectors ? kLanes : product.columns - vector * kLanes);
-    const Vector bias = load_bias(product.finish, lanes, vector * kLanes);
+    const Vector bias = load_bias(product.finish, lanes[vector], vector * kLanes);
     KILN_UNROLL
     for (int row = 0; row < kRows; ++row) sums[row][vector] = bias;
   }
@@ -53,10 +49,7 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch pref
       Vector right[kVectors];
       KILN_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) right[vector] = load(line + vector * kLanes);
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetch.address), 0, 2);
-      if constexpr (kVectors * kLanes > 32)
-        __builtin_prefetch(reinterpret_cast<const void*>(prefetch.address + 64), 0, 2);
-      prefetch.address += prefetch.step;
+      prefetch.advance<(kVectors * kLanes > 32 ? 2 : 1)>();
       line += kVectors * kLanes;
       KILN_UNROLL
       for (int row = 0; row < kRows; ++row) {
@@ -68,37 +61,13 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch pref
     } while (++at < end);
   }
 
-  const Finish finish = product.finish;
-  const int64_t stride = product.result_stride;
-  float* result = product.result;
-  const Lanes all(kLanes);
-  const Lanes last(product.columns - (kVectors - 1) * kLanes);
-  KILN_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    KILN_UNROLL
-    for (int vector = 0; vector < kVectors; ++vector) {
-      store_finished(sums[row][vector], finish, vector + 1 < kVectors ? all : last, result,
-                     (first_row + row) * stride + vector * kLanes);
-    }
-  }
+  store_tile(sums, lanes, product.finish, product.result, first_row, product.result_stride);
 }
 
 template <int kVectors, int... kRow>
 void multiply_tiles(const PanelProduct& product, std::integer_sequence<int, kRow...> /*rows*/) {
   constexpr std::array kTiles{multiply_tile<kRow + 1, kVectors>...};
-  // Rows are shared evenly, since a thin tile cannot keep the multipliers busy.
-  const int64_t tiles = ceil_divide(product.rows, kTiles.size());
-  const int64_t height = product.rows / tiles;
-  const int64_t taller = product.rows % tiles;
-  const int64_t line_bytes = kVectors * kLanes * sizeof(float);
-  Prefetch prefetch{reinterpret_cast<uintptr_t>(product.upcoming), ceil_divide(line_bytes, tiles)};
-  if (product.upcoming == nullptr) prefetch = {reinterpret_cast<uintptr_t>(product.panel), 0};
-  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-    const int64_t rows = height + (tile < taller ? 1 : 0);
-    kTiles[rows - 1](product, row, prefetch);
-    row += rows;
-    prefetch.address += prefetch.step * product.runs * product.depth;
-  }
+  run_tiles(kTiles, product, product.runs * product.depth, kVectors * kLanes);
 }
 
 template <int kVectors = kMostVectors>
@@ -109,43 +78,47 @@ void multiply(const PanelProduct& product) {
   multiply_tiles<kVectors>(product, std::make_integer_sequence<int, most_rows(kVectors)>());
 }
 
-void softmax(const ScoreRow& row) {
-  const auto [scores, bias, visible, count, scale, zero_if_masked] = row;
-  const Vector lowest = splat(-std::numeric_limits<float>::infinity());
-  const int64_t whole = visible / kLanes * kLanes;
-  const Lanes tail(visible - whole);
-  const auto for_each_vector = [whole, visible = visible, &tail](const auto& visit) HWY_ATTR {
-    for (int64_t key = 0; key < whole; key += kLanes) visit(key, Lanes(kLanes));
-    if (whole < visible) visit(whole, tail);
-  };
-  float* const x = scores;
-  const auto score = [x, bias = bias, scale = splat(scale)](int64_t key, const Lanes& lanes) HWY_ATTR {
-    return bias != nullptr ? hn::MulAdd(lanes.load(x + key), scale, lanes.load(bias + key))
-                           : lanes.load(x + key) * scale;
-  };
-
-  // A NaN may be lost from the maximum, but not from the sum.
-  Vector peak = lowest;
-  for_each_vector([&](int64_t key, const Lanes& lanes) HWY_ATTR {
-    const Vector scaled = score(key, lanes);
-    lanes.store(scaled, x + key);
-    peak = hn::Max(peak, lanes.or_else(scaled, lowest));
-  });
-  peak = hn::MaxOfLanes(kFloats, peak);
-  const bool is_zero = zero_if_masked && hn::GetLane(peak) == hn::GetLane(lowest);
-  std::fill(x + (is_zero ? 0 : visible), x + count, 0.0F);
-  if (is_zero) return;
-  Vector sum = splat(0);
-  for_each_vector([&](int64_t key, const Lanes& lanes) HWY_ATTR {
-    const Vector raised = exp(lanes.load(x + key) - peak);
-    lanes.store(raised, x + key);
-    sum = sum + lanes.or_else(raised, splat(0));
-  });
-  const Vector share = splat(1) / hn::SumOfLanes(kFloats, sum);
-  for_each_vector([&](int64_t key, const Lanes& lanes) HWY_ATTR { lanes.store(lanes.load(x + key) * share, x + key); });
+/// Calls visit(first, lanes) for each vector of `count` elements.
+template <typename Visit>
+HWY_INLINE void for_each_vector(int64_t count, const Visit& visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) visit(first, Lanes());
+  if (first < count) visit(first, Lanes(count - first));
 }
 
-constexpr MultiplyKernels kKernels{kLanes, kMostVectors* kLanes, multiply<>, softmax};
+// Each phase takes all rows before the next starts, so that one row's sum across lanes overlaps the next row's work.
+void exponentiate(const Scores& given) {
+  const Scores block = given;
+  const Vector lowest = splat(-std::numeric_limits<float>::infinity());
+  const auto visible = [&](int64_t row) { return std::min(block.first_visible + row, block.keys); };
+  for (int64_t row = 0; row < block.rows; ++row) {
+    float* scores = block.scores + row * block.stride;
+    const float* bias = block.bias + row * block.bias_stride;
+    Vector peak = lowest;  // A NaN may be lost from the maximum, but not from the sum.
+    for_each_vector(visible(row), [&](int64_t key, const Lanes& lanes) HWY_ATTR {
+      const Vector score =
+          hn::MulAdd(load(scores + key), splat(block.scale), block.bias != nullptr ? lanes.load(bias + key) : splat(0));
+      store(score, scores + key);
+      peak = hn::Max(peak, lanes.or_else(score, lowest));
+    });
+    block.shares[row] = hn::GetLane(hn::MaxOfLanes(kFloats, peak));
+  }
+  for (int64_t row = 0; row < block.rows; ++row) {
+    float* scores = block.scores + row * block.stride;
+    const bool is_zero = block.zero_masked_rows && block.shares[row] == hn::GetLane(lowest);
+    const Vector peak = splat(is_zero ? 0 : block.shares[row]);
+    Vector sum = splat(is_zero ? 1 : 0);
+    for_each_vector(visible(row), [&](int64_t key, const Lanes& lanes) HWY_ATTR {
+      const Vector raised = lanes.or_else(exp(load(scores + key) - peak), splat(0));
+      store(raised, scores + key);
+      sum = sum + raised;
+    });
+    std::fill(scores + visible(row), scores + block.keys, 0.0F);
+    block.shares[row] = 1 / hn::GetLane(hn::SumOfLanes(kFloats, sum));
+  }
+}
+
+constexpr MultiplyKernels kKernels{kLanes, kMostVectors* kLanes, multiply<>, exponentiate};
 
 }  // namespace
 }  // namespace kiln::cpu::HWY_NAMESPACE

@@ -26,20 +26,24 @@ struct PanelProduct {
   const float* upcoming = nullptr;
 };
 
-/// Turns a row of scores into softmax(scale * score + bias) over the first `visible`, and zeros up to `count`.
-struct ScoreRow {
+/// A block of attention's scores, whose rows have room for whole vectors.
+struct Scores {
   float* scores;
-  const float* bias;  ///< May be null.
-  int64_t visible, count;
+  int64_t rows, keys, stride;
+  int64_t first_visible;  ///< How many keys the first row sees. Each row sees one more.
   float scale;
-  bool zero_if_masked;  ///< Where all are minus infinity.
+  const float* bias;  ///< May be null.
+  int64_t bias_stride;
+  bool zero_masked_rows;
+  float* shares;  ///< One for each row.
 };
 
 struct MultiplyKernels {
   int64_t lanes;
   int64_t widest_panel;
   void (*multiply)(const PanelProduct& product);
-  void (*softmax)(const ScoreRow& row);
+  /// Leaves scores that, times their row's share, are softmax(scale * scores + bias).
+  void (*exponentiate)(const Scores& block);
 };
 
 const MultiplyKernels& multiply_kernels(Isa isa);

@@ -29,7 +29,8 @@ HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, kFloats, to); }
 /// The first lanes of a vector, or all of them. Memory beyond them is not touched, and loads as zeros.
 class Lanes {
  public:
-  HWY_INLINE explicit Lanes(int64_t count) : count_(std::min(count, kLanes)), mask_(hn::FirstN(kFloats, count_)) {}
+  HWY_INLINE explicit Lanes(int64_t count = kLanes)
+      : count_(std::min(count, kLanes)), mask_(hn::FirstN(kFloats, count_)) {}
 
   HWY_INLINE Vector load(const float* from) const {
     if constexpr (!HWY_MEM_OPS_MIGHT_FAULT) return hn::MaskedLoad(mask_, kFloats, from);

@@ -46,7 +46,7 @@ HWY_INLINE bool lies_in(int64_t index, int64_t size) {
 }
 
 void transform_input(const float* image, const Patch& patch, float* points, int64_t point_stride) {
-  const auto [top, left, height, width, channels] = patch;
+  const auto [top, left, height, width, channels, ahead] = patch;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const Lanes lanes(channels - channel);
     Vector columns[kPatchInputs][kPatchInputs];
@@ -55,8 +55,10 @@ void transform_input(const float* image, const Patch& patch, float* points, int6
       const int64_t readable = lies_in(top + y, height) ? width : 0;
       Vector line[kPatchInputs];
       KILN_UNROLL
-      for (int x = 0; x < kPatchInputs; ++x)
+      for (int x = 0; x < kPatchInputs; ++x) {
         line[x] = lies_in(left + x, readable) ? lanes.load(from + x * channels) : splat(0);
+        if (x >= kPatchInputs - kPatchOutputs) __builtin_prefetch(from + ahead + x * channels, 0, 2);
+      }
       to_points(line);
       KILN_UNROLL
       for (int x = 0; x < kPatchInputs; ++x) columns[x][y] = line[x];
@@ -73,7 +75,7 @@ void transform_input(const float* image, const Patch& patch, float* points, int6
 
 void transform_output(const float* points, int64_t point_stride, const Patch& patch, const Finish& given,
                       float* image) {
-  const auto [top, left, height, width, channels] = patch;
+  const auto [top, left, height, width, channels, ahead] = patch;
   const Finish finish = given;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const Lanes lanes(channels - channel);
@@ -96,7 +98,9 @@ void transform_output(const float* points, int64_t point_stride, const Patch& pa
       KILN_UNROLL
       for (int x = 0; x < kPatchOutputs; ++x) {
         if (left + x >= width) break;
-        store_finished(lines[y][x] + bias, finish, lanes, image, ((top + y) * width + left + x) * channels + channel);
+        const int64_t offset = ((top + y) * width + left + x) * channels + channel;
+        __builtin_prefetch(image + ahead + offset, 1, 2);
+        store_finished(lines[y][x] + bias, finish, lanes, image, offset);
       }
     }
   }

@@ -16,6 +16,7 @@ inline constexpr int kPatchPoints = kPatchInputs * kPatchInputs;
 struct Patch {
   int64_t top, left;
   int64_t height, width, channels;  ///< Of the image.
+  int64_t ahead;                    ///< The offset of a patch to prefetch meanwhile.
 };
 
 /// The channels of a patch's transform are consecutive, and its points lie `point_stride` apart.

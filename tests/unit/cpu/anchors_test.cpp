@@ -6,6 +6,8 @@
 
 #include "../graph_comparison.h"
 #include "base/format.h"
+#include "cpu/onednn.h"
+#include "cpu/paired.h"
 #include "cpu_checks.h"
 #include "ir/text.h"
 #include "ops/composites.h"
@@ -103,6 +105,56 @@ TEST_P(Anchors, ProductsWithWeights) {
     const Value wide = layer.input({Size::symbol("batch"), Size::symbol("size"), depth + 3});
     return matmul(slice_axis(wide, 2, 1, depth), layer.weights({depth, layer.between(1, 200)}));
   });
+}
+
+TEST(CpuAnchors, PairedProducts) {
+  if (!cpu::has_spare_adders(cpu::onednn_isa())) GTEST_SKIP() << "this processor does not pair products";
+  check_layers(cpu::Isa::Avx512, "paired", 30, 70, [](Layer& layer) {
+    const int64_t columns = layer.between(96, 330);
+    if (layer.one_in(3)) {
+      const int64_t channels = layer.between(20, 150);
+      return conv(layer.input({Size::symbol("batch"), Size::symbol("size") + 5, 5, channels}),
+                  layer.weights({columns, 3, 2, channels}), layer.window(2, 2, 2));
+    }
+    const int64_t depth = layer.between(96, layer.one_in(3) ? 1700 : 300);
+    return matmul(layer.input({Size::symbol("batch"), Size::symbol("size"), depth}), layer.weights({depth, columns}));
+  });
+}
+
+/// Each result keeps the textbook bound of a plain dot product, depth * 2^-24 * the sum of its terms' magnitudes,
+/// whatever the scales of rows, features and columns, with outliers, and for weights that are mostly zeros.
+TEST_P(Anchors, ProductsOfBadlyScaledOperandsStayAccurate) {
+  constexpr int64_t kRows = 24, kDepth = 400, kColumns = 128;
+  for (const bool is_banded : {false, true}) {
+    Layer layer(1);
+    const auto scale = [](int64_t index, int most) { return std::pow(10.0F, index * 7 % (2 * most + 1) - most); };
+    const Value w = layer.weights({kDepth, kColumns});
+    layer.graph.add_output("y", matmul(layer.input({kRows, kDepth}), w));
+    const std::vector<Tensor> inputs = seeded_inputs(layer.graph, {});
+    auto* left = inputs[0].data<float>();
+    auto* right = w.producer().attributes().tensor().data<float>();
+    for (int64_t k = 0; k < kDepth; ++k) {
+      for (int64_t row = 0; row < kRows; ++row) {
+        float& x = left[row * kDepth + k];
+        x = row == 3 ? 0 : (row % 2 == 0 ? x : std::abs(x)) * scale(row, 25) * (k % 97 == 5 ? 300 : 1) * scale(k, 4);
+      }
+      for (int64_t column = 0; column < kColumns; ++column) {
+        const bool is_zero = column == 9 || k == 11 || (is_banded && k / 3 != column);
+        right[k * kColumns + column] *= is_zero ? 0 : scale(column, 3) / (is_banded ? 1 : scale(k, 4));
+      }
+    }
+    const Tensor result = CpuEngine(layer.graph, {GetParam()}).run(inputs, {}).front();
+    for (int64_t index = 0; index < result.count(); ++index) {
+      double sum = 0, magnitudes = 0;
+      for (int64_t k = 0; k < kDepth; ++k) {
+        const double term = double{left[index / kColumns * kDepth + k]} * right[k * kColumns + index % kColumns];
+        sum += term;
+        magnitudes += std::abs(term);
+      }
+      ASSERT_NEAR(result.real(index), sum, kDepth * 0x1p-24 * magnitudes)
+          << "element " << index << ", banded " << is_banded;
+    }
+  }
 }
 
 TEST_P(Anchors, ProductsOfActivations) {

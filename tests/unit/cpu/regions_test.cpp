@@ -60,6 +60,23 @@ TEST_P(Regions, FunctionsAreAccurateEverywhere) {
   }
 }
 
+TEST_P(Regions, ChainsOfOpsThatShareAKernel) {
+  Graph graph;
+  const Value x = graph.add_input("x", {DType::F32, {Size::symbol("a"), Size::symbol("b")}});
+  const Value y = graph.add_input("y", {DType::F32, {1, x.size(1)}});
+  const Value z = graph.add_input("z", {DType::F32, {x.size(0), 1}});
+  const auto other = [&] { return tanh(x * graph.next_id()); };
+  for (const Value value :
+       {y / (exp(-other()) + 2), z * (3 / (1 + exp(-other()))), minimum(maximum(other(), y), z),
+        x * minimum(maximum(other(), z), 0.5), (y - other()) * z, z + other() * y, select(less(other(), y), z, x),
+        select(less_equal(z, other()), x, y), select(equal(x, x), y, z)}) {
+    graph.add_output(format("y{}", graph.outputs().size()), value);
+  }
+  CpuEngine engine(graph, {GetParam()});
+  for (const int64_t columns : {1, 5, 48, 77, 5000})
+    EXPECT_LT(engine.error(with_sizes({{"a", 9}, {"b", columns}})), 1e-6);
+}
+
 TEST_P(Regions, ReductionsOverAnyAxes) {
   for (const Op combine : {Op::Add, Op::Maximum, Op::Minimum, Op::Multiply}) {
     for (const Integers& axes : std::vector<Integers>{{0}, {1}, {2}, {1, 2}, {0, 2}, {0, 1, 2}}) {
