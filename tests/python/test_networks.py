@@ -59,12 +59,16 @@ def basic_pitch():
 
 
 def chords(batch):
-    """Two seconds at 22,050 Hz of three random notes over faint noise, as [batch, samples, 1]."""
+    """Two seconds at 22,050 Hz of three random notes over faint noise, as [batch, samples, 1].
+
+    It ends in silence. The model scales everything by its quietest bin, which in pure noise is a chance cancellation:
+    there, changing the input's last bit moves ONNX Runtime's own result by 1e-4.
+    """
     random = np.random.default_rng(batch)
     seconds = np.arange(43844)[:, None] / 22050
     pitches = 440 * 2 ** (random.integers(-24, 24, (batch, 1, 3)) / 12)
     notes = np.sin(2 * np.pi * pitches * seconds).mean(axis=-1, keepdims=True)
-    return (0.5 * notes + random.normal(0, 0.02, notes.shape)).astype(np.float32)
+    return ((0.5 * notes + random.normal(0, 0.02, notes.shape)) * (seconds < 1.5)).astype(np.float32)
 
 
 @pytest.mark.parametrize(("device", "precision"), TARGETS, indirect=["device"])
