@@ -243,6 +243,11 @@ void Builder::add(Size results, std::function<Task(const Bindings&)> bind) {
 
 void Builder::require_positive(const Size& size) { recipe_.conditions.push_back(size); }
 
+void Builder::set_method(std::string method, bool calls_onednn) {
+  recipe_.method = std::move(method);
+  recipe_.calls_onednn = calls_onednn;
+}
+
 Recipe Builder::finish() {
   for (const Value& value : unwritten_) {
     if (!value) continue;

@@ -78,7 +78,7 @@ class Builder {
 
   void add(Size results, std::function<Task(const Bindings&)> bind);
   void require_positive(const Size& size);
-  void set_method(std::string method) { recipe_.method = std::move(method); }
+  void set_method(std::string method, bool calls_onednn = false);
   /// Computes the outputs that are left.
   Recipe finish();
 

@@ -230,7 +230,7 @@ bool onednn_multiplies_bf16() { return allows(dnnl::cpu_isa::avx512_core_bf16); 
 
 void add_onednn(Builder& builder, const Node& node, DType operands) {
   const LibraryProduct product(builder, node, operands);
-  builder.set_method("onednn");
+  builder.set_method("onednn", true);
   builder.add(node.output().count(), product);
   if (!product.shift().empty()) {
     add_image_copy(builder, product.result(), builder.define(node.output(), DType::F32), product.shift());

@@ -34,6 +34,7 @@ class CpuProgram final : public Program {
 
   const Graph& lowered() const { return lowered_; }
   const Schedule& schedule() const { return schedule_; }
+  bool calls_onednn(size_t step) const { return recipes_[step].fast.calls_onednn; }
   int threads() const { return context_.settings.threads; }
 
   const Recipe& recipe(size_t step, const Bindings& sizes) const {
@@ -145,12 +146,27 @@ class CpuPlan final : public Plan {
       if (schedule.slots[slot].kind == Slot::Kind::Temporary) slots_[slot] = arena + layout_.offsets[slot];
     }
     Bindings found;
-    for (size_t index = 0; index < schedule.steps.size(); ++index) {
-      if (index == steps_.size()) steps_.emplace_back(schedule.steps[index], program_.recipe(index, sizes_), sizes_);
+    size_t next = 0;
+    const auto run_next = [&] {
+      if (next == steps_.size()) steps_.emplace_back(schedule.steps[next], program_.recipe(next, sizes_), sizes_);
       const size_t known = found.size();
-      steps_[index].run(slots_, memory_, found);
-      if (found.size() != known) learn(found, index);
+      steps_[next].run(slots_, memory_, found);
+      if (found.size() != known) learn(found, next);
       after_each_step();
+      ++next;
+    };
+    const auto next_suits_crew = [&] { return next < schedule.steps.size() && !program_.calls_onednn(next); };
+    // Other threads are not woken until a step has shown itself large enough to share.
+    const int64_t shared_before = shared_loop_count();
+    while (next < schedule.steps.size()) {
+      if (next_suits_crew() && is_worth_sharing_) {
+        with_crew([&] {
+          while (next_suits_crew()) run_next();
+        });
+      } else {
+        run_next();
+        is_worth_sharing_ |= shared_loop_count() > shared_before;
+      }
     }
     return found;
   }
@@ -175,6 +191,7 @@ class CpuPlan final : public Plan {
   MemoryPlan layout_;
   std::vector<void*> slots_;
   std::vector<BoundStep> steps_;
+  bool is_worth_sharing_ = false;
 };
 
 class CpuExecutor final : public Executor {

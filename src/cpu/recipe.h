@@ -70,6 +70,7 @@ struct Stage {
 
 struct Recipe {
   std::string method = "simd";
+  bool calls_onednn = false;
   std::vector<Place> places;
   std::vector<Stage> stages;
   /// The recipe serves only where each of these sizes is positive.

@@ -24,6 +24,14 @@ class ThreadScope {
 /// How many threads a parallel_for would use here: 1 inside another.
 int thread_count();
 
+/// Runs `lead` on this thread while the others stand by for its parallel_fors, which then need no barrier: nobody waits
+/// for a thread that has not taken a job. On a busy machine each barrier can cost a time slice. oneDNN has no threads
+/// meanwhile.
+void with_crew(const std::function<void()>& lead);
+
+/// How many of this thread's parallel_fors were worth sharing so far.
+int64_t shared_loop_count();
+
 void share_jobs(int64_t count, int64_t work, const std::function<void(int64_t)>& job);
 
 /// Runs job(0) to job(count - 1), and rethrows a failure. Each thread starts on a consecutive share, so that it tends
