@@ -38,6 +38,13 @@ int own_cost(const Node& node) {
     case Op::Power:
     case Op::Gelu: return kExpensive;
     case Op::Sqrt: return kCheap;
+    case Op::Divide:
+    case Op::Remainder: {
+      // A GPU has no instruction that divides integers.
+      const bool is_long =
+          is_integer(node.output().dtype()) && !node.input(1).is_constant() && node.output().count() != 1;
+      return is_long ? kExpensive : 1;
+    }
     default: return is_strided(node.op()) ? 0 : 1;
   }
 }

@@ -21,11 +21,15 @@ bool can_approximate(const Region& region) {
          std::ranges::none_of(region.body().nodes(), is_discrete);
 }
 
+bool is_one(Value x) {
+  return x.op() == Op::Constant && x.count() == 1 && x.producer().attributes().tensor().real(0) == 1;
+}
+
 bool never_holds(const Guard& guard) {
   return std::ranges::any_of(guard, [](const Size& condition) { return condition.range().high < 0; });
 }
 
-/// Where a Reshape aside, the movement op reads the element that it puts at `index`.
+/// Where a Transpose, Slice or Expand reads the element that it puts at `index`.
 Index source_index(const Node& node, Index index) {
   const Attributes& attributes = node.attributes();
   Index source(index.size());
@@ -170,6 +174,9 @@ Code Emitter::apply(const Node& node, const std::vector<Code>& operands) {
   const DType dtype = node.output().dtype();
   const bool approximate = approximates_ && dtype == DType::F32;
   std::string function = "scalar::" + to_string(node.op());
+  if (approximate && node.op() == Op::Divide && is_one(node.input(0))) {
+    return result(dtype, code("approximate::reciprocal({})", operands[1]));
+  }
   if (node.op() == Op::Cast) {
     function += format("<{}>", storage_name(dtype));
   } else if (approximate && (node.op() == Op::Exp || node.op() == Op::Divide || node.op() == Op::Tanh)) {
@@ -189,10 +196,13 @@ Code Emitter::apply(const Node& node, const std::vector<Code>& operands) {
   }
   Code list = operands[0];
   for (const Code& operand : std::span(operands).subspan(1)) list = code("{}, {}", list, operand);
-  Code call = code("{}({})", function, list);
+  return result(dtype, code("{}({})", function, list));
+}
+
+Code Emitter::result(DType dtype, Code expression) {
   // Using a load early would stall on it. Only integers, which may be indices of further loads, are worth that.
-  if (is_float(dtype)) call.stage = Stage::Late;
-  return writer_.let(register_name(dtype), call);
+  if (is_float(dtype)) expression.stage = Stage::Late;
+  return writer_.let(register_name(dtype), std::move(expression));
 }
 
 Code Emitter::pad(const Node& node, const Index& index, const Guard& guard) {
@@ -217,9 +227,7 @@ Code Emitter::concat(const Node& node, const Index& index, const Guard& guard) {
   std::optional<Code> chosen;
   for (const Value part : node.inputs()) {
     const Code element = value(part, source, within(guard, source[axis], part.size(axis)));
-    Code next = chosen ? code("{} ? {} : {}", condition({source[axis]}), element, *chosen) : element;
-    if (is_float(part.dtype())) next.stage = Stage::Late;
-    chosen = writer_.let(register_name(part.dtype()), next);
+    chosen = chosen ? result(part.dtype(), code("{} ? {} : {}", condition({source[axis]}), element, *chosen)) : element;
     source[axis] = source[axis] - part.size(axis);
   }
   return *chosen;
@@ -235,7 +243,6 @@ Code Emitter::gather(const Node& node, const Index& index, const Guard& guard) {
   const Code wanted = condition(guard);
   const Code checked =
       writer_.let("Index", code("checked_index<Index>({}, {}, {}, {})", raw, bound, wanted, writer_.status()));
-  // With one choice the index is not needed, but its check still is.
   Index source(index.begin(), first);
   source.push_back(writer_.variable(checked, size));
   source.insert(source.end(), last, index.end());

@@ -43,6 +43,8 @@ class Emitter {
   Code table(const Node& node, const Index& index);
   Code elementwise(const Node& node, const Index& index, const Guard& guard);
   Code apply(const Node& node, const std::vector<Code>& operands);
+  /// A variable for the result of arithmetic.
+  Code result(DType dtype, Code expression);
   Code pad(const Node& node, const Index& index, const Guard& guard);
   Code concat(const Node& node, const Index& index, const Guard& guard);
   Code gather(const Node& node, const Index& index, const Guard& guard);

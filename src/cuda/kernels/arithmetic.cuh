@@ -58,6 +58,11 @@ inline float divide(float a, float b) {
   return a;
 }
 
+inline float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 inline float tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
