@@ -120,9 +120,9 @@ kiln_status kiln_describe_device(const char* device, const char** description) {
   return guarded([&] {
     thread_local std::string text;
     text.clear();
-    for (const auto& [name, value] :
-         kiln::open_backend(required(device, "device"), kiln::EngineOptions().log)->describe()) {
-      text += kiln::format("{}: {}\n", name, value);
+    const auto backend = kiln::open_backend(required(device, "device"), kiln::EngineOptions().log);
+    for (const auto& facts : {backend->describe(), backend->describe_libraries()}) {
+      for (const auto& [name, value] : facts) text += kiln::format("{}: {}\n", name, value);
     }
     *required(description, "description") = text.c_str();
   });

@@ -134,7 +134,6 @@ Engine::Engine(EngineFile file, std::shared_ptr<Backend> backend, const EngineOp
   BuildCache cache(file_.cache, options.cache_folder.value_or(default_cache_folder()));
   program_ = backend_->compile(*lowered_, {.precision = file_.precision,
                                            .optimum = optimum_,
-                                           .optimum_is_given = !file_.profiles.empty(),
                                            .threads = options.threads,
                                            .cache = &cache,
                                            .log = options.log});

@@ -1,12 +1,20 @@
 #include "runtime/backend.h"
 
-#include "base/format.h"
+#include "base/error.h"
 #include "cuda/jit.h"
+#include "cuda/libraries/libraries.h"
 #include "cuda/pool.h"
 #include "cuda/program.h"
 
 namespace kiln::cuda {
 namespace {
+
+std::string version_or_reason(size_t (*version_of)()) try {
+  const size_t version = version_of();
+  return format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+} catch (const Failure& failure) {
+  return failure.what();
+}
 
 class CudaBackend final : public Backend {
  public:
@@ -24,12 +32,16 @@ class CudaBackend final : public Backend {
             {"NVRTC", nvrtc_version_}};
   }
 
+  std::vector<std::pair<std::string, std::string>> describe_libraries() const override {
+    return {{"cuBLASLt", version_or_reason(cublas_version)}, {"cuDNN", version_or_reason(cudnn_version)}};
+  }
+
   Target target(Precision precision) const override { return target_for(device_.architecture, precision); }
 
   std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {
     if (settings.precision == Precision::BF16 && device_.architecture.capability < 80 && settings.log) {
       settings.log(Severity::Warning,
-                   format("{} has no BF16 arithmetic, so bf16 is no faster than fp32. Use fp16", device_.name));
+                   format("{} has no BF16 arithmetic, so bf16 runs as fp32 and is no faster. Use fp16", device_.name));
     }
     const CurrentContext current(device_.context);
     return std::make_unique<CudaProgram>(device_, lowered, settings);

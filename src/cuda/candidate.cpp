@@ -49,7 +49,7 @@ bool fits_32_bits(const Region& region, const Bindings& sizes) {
 
 Target target_for(const Architecture& architecture, Precision precision) {
   Target target;
-  target.storage = storage_type(precision);
+  target.storage = precision == Precision::BF16 && architecture.capability < 80 ? DType::F32 : storage_type(precision);
   target.claims = [architecture, storage = target.storage](const Node& node) {
     return node.op() == Op::Gelu || (node.op() == Op::Attention && has_attention_kernel(node, architecture, storage));
   };

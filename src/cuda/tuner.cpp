@@ -115,7 +115,14 @@ class Tuner {
     for (Family& family : families_) {
       for (Contender& contender : family.contenders) all.push_back(&contender);
     }
-    in_parallel(all, [&](Contender* contender) { contender->invocation = contender->candidate->bind(sizes_); });
+    in_parallel(all, [&](Contender* contender) {
+      try {
+        contender->invocation = contender->candidate->bind(sizes_);
+      } catch (const Failure& failure) {
+        // A missing library is an error only for a step that nothing else can run, and that is found below.
+        report(Severity::Debug, format("{} is left out: {}", contender->candidate->name, failure.what()));
+      }
+    });
     for (Family& family : families_) {
       std::erase_if(family.contenders, [](const Contender& contender) { return !contender.invocation; });
       if (!family.contenders.empty()) continue;

@@ -71,8 +71,6 @@ struct CompileSettings {
   Precision precision = Precision::FP32;
   /// The sizes to tune for. Every symbol is bound: a profile's optimum, or a guess.
   Bindings optimum;
-  /// Whether the user gave the optimum, so that code specialised to it is worth building.
-  bool optimum_is_given = false;
   int threads = 0;  ///< Zero for every core that the process may use.
   Cache* cache = nullptr;
   Log log;
@@ -83,8 +81,10 @@ class Backend {
   virtual ~Backend() = default;
   /// kHost, or a CUDA ordinal.
   virtual int device() const = 0;
-  /// Pairs such as ("device", "NVIDIA H200") and ("cuDNN", "9.19.0"). The first names the device.
+  /// Pairs such as ("device", "NVIDIA H200") and ("NVRTC", "13.0"). The first names the device.
   virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;
+  /// The same for libraries that are loaded on demand: each one's version, or why it cannot be loaded. It may be slow.
+  virtual std::vector<std::pair<std::string, std::string>> describe_libraries() const { return {}; }
   virtual Target target(Precision precision) const = 0;
   /// `lowered` is in the form of ir/region.h. It and the back end outlive the program; the cache need not.
   virtual std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) = 0;

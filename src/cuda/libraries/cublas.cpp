@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include "base/error.h"
+#include "cuda/libraries/libraries.h"
 #include "cuda/libraries/memo.h"
 
 namespace kiln::cuda {
@@ -137,6 +138,8 @@ std::string key_of(const Gemm& gemm) {
 }
 
 }  // namespace
+
+size_t cublas_version() { return CUBLAS(cublasLtGetVersion)(); }
 
 std::optional<Call> plan_gemm(const Gemm& gemm, int suggestion) {
   const auto suggestions =

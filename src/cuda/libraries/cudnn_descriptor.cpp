@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cuda/libraries/libraries.h"
 
 namespace kiln::cuda {
 namespace {
@@ -40,6 +41,8 @@ Descriptor describe(const CudnnGraph::Variable& variable, CudnnGraph::Id id) {
 }
 
 }  // namespace
+
+size_t cudnn_version() { return KILN_CUDNN(cudnnGetVersion)(); }
 
 const DynamicLibrary& cudnn_library() {
   static const DynamicLibrary library("libcudnn.so.9", kInstallAdvice);

@@ -9,4 +9,8 @@ namespace kiln::cuda {
 /// first at sizes where it has no Kth. "cudnn:bare:K" leaves the whole epilogue to a generated kernel.
 Candidates library_candidates(const Problem& problem);
 
+/// Each loads its library, or fails, and gives its version as major * 10000 + minor * 100 + patch.
+size_t cublas_version();
+size_t cudnn_version();
+
 }  // namespace kiln::cuda
