@@ -106,7 +106,10 @@ def attention_feed(mask, batch, queries, keys, depth, width):
     [
         ("none", "fp16", 64, 64, (1, 128, 128)),
         ("keys", "fp16", 64, 64, (1, 197, 197)),
+        ("keys", "fp16", 64, 64, (2, 20, 197)),
         ("keys", "bf16", 32, 32, (140, 70, 70)),
+        ("keys", "fp16", 64, 64, (24, 300, 300)),
+        ("infinite", "fp16", 128, 128, (40, 130, 150)),
         ("infinite", "fp16", 80, 40, (3, 9, 300)),
         ("full", "fp16", 26, 26, (2, 49, 49)),
         ("full", "bf16", 128, 128, (1, 33, 100)),
@@ -127,16 +130,16 @@ def test_attention(check_candidates, mask, precision, depth, width, optimum):
     constants = {"scale": depth**-0.5, "zero": 0, "lowest": np.finfo(np.float32).min, "infinite": -np.inf}
     weights = {name: np.array(value, np.float32) for name, value in constants.items() if name in model}
     feeds = [attention_feed(mask, *sizes, depth, width) for sizes in [optimum, (1, 1, 1), (3, 37, 261)]]
-    assert any(method.startswith("attention") for method in check_candidates(model, weights, feeds, precision))
+    assert any("attention" in method for method in check_candidates(model, weights, feeds, precision))
 
 
-@pytest.mark.parametrize("length", [50, 300])
-def test_causal_attention_with_shared_key_heads(check_candidates, length):
+@pytest.mark.parametrize("optimum", [(2, 50), (2, 300), (12, 400)])
+def test_causal_attention_with_shared_key_heads(check_candidates, optimum):
     model = """g (float[B,6,S,64] q, float[B,2,S,64] k, float[B,2,S,64] v) => (float[?,?,?,?] y) {
         y = Attention<is_causal=1>(q, k, v) }"""
-    sizes = [(2, length), (1, 1), (1, 131)]
+    sizes = [optimum, (1, 1), (1, 131)]
     feeds = [{"q": normal(b, 6, s, 64), "k": normal(b, 2, s, 64), "v": normal(b, 2, s, 64)} for b, s in sizes]
-    assert any(method.startswith("attention") for method in check_candidates(model, {}, feeds, "fp16", opset=23))
+    assert any("attention" in method for method in check_candidates(model, {}, feeds, "fp16", opset=23))
 
 
 def test_sizes_that_depend_on_data_stay_on_the_device(check_candidates):

@@ -1,6 +1,6 @@
 // Calls into kernels/attention.cuh.
-#include <numeric>
-
+#include "cuda/hopper/attention.h"
+#include "cuda/generate/attention_step.h"
 #include "cuda/generate/epilogue.h"
 #include "cuda/generate/generated.h"
 
@@ -30,12 +30,11 @@ struct Blocking {
 
 std::vector<Blocking> blockings(const Problem& problem) {
   const Node& attention = *problem.region.anchor();
-  const auto size = [&](int operand, int axis) {
-    return attention.input(operand).size(axis).range(problem.sizes).high;
-  };
-  const int64_t head = std::max(size(0, 3), size(2, 3));
-  const int64_t keys = size(1, 1);
-  const auto blocks = [&](int queries) { return size(0, 0) * size(0, 2) * ceil_divide(size(0, 1), queries); };
+  const AttentionStep step(problem.region);
+  const auto most = [&](const Size& size) { return size.range(problem.sizes).high; };
+  const int64_t head = std::max(step.depth, step.width);
+  const int64_t keys = most(step.keys);
+  const auto blocks = [&](int queries) { return most(step.blocks(queries)); };
   const int multiprocessors = problem.architecture.multiprocessors;
   if (head > 128) return {{1, 4, 1, 16, 2}};
 
@@ -50,9 +49,9 @@ std::vector<Blocking> blockings(const Problem& problem) {
       all.push_back({1, query_warps, key_warps, warp_keys, stages});
     if (keys > 64 && keys <= 256 && head <= 64) all.push_back({1, one_wave ? 1 : 2, 8, warp_keys / 2, 1});
   }
-  if (head <= 64 && blocks(128) >= 4 * multiprocessors && size(0, 1) > 64) all.push_back({2, 4, 1, 64, 2});
+  if (head <= 64 && blocks(128) >= 4 * multiprocessors && most(step.queries) > 64) all.push_back({2, 4, 1, 64, 2});
   all.push_back({1, 4, 1, 64, keys <= 64 ? 1 : 2});
-  if (blocks(64) >= multiprocessors && size(0, 1) > 64) all.push_back({1, 8, 1, 64, 2});
+  if (blocks(64) >= multiprocessors && most(step.queries) > 64) all.push_back({1, 8, 1, 64, 2});
   if (blocks(64) >= multiprocessors && keys > 64 && keys <= 128 && head <= 64) all.push_back({1, 4, 1, 128, 1});
 
   // The least that a block may have on any device from sm_80 on.
@@ -61,66 +60,25 @@ std::vector<Blocking> blockings(const Problem& problem) {
   return all;
 }
 
-/// The address of an operand, and then its first `axes` strides.
-std::string operand(Writer& writer, size_t index, int axes) {
-  const View view = writer.problem().region.operand(index);
-  std::string text = writer.operand(index).text;
-  for (int axis = 0; axis < axes; ++axis)
-    text += format(", {}", writer.print(view.shape[axis] == 1 ? 0 : view.strides[axis]));
-  return text;
-}
-
-bool rows_are_aligned(const Region& region) {
-  int64_t factor = 8;
-  for (size_t index = 0; index < 3; ++index) {
-    const View view = region.operand(index);
-    factor = std::gcd(factor, std::gcd(view.offset.known_factor(), view.shape[3].constant()));
-    for (int axis = 0; axis < 3; ++axis) {
-      if (view.shape[axis] != 1) factor = std::gcd(factor, view.strides[axis].known_factor());
-    }
-  }
-  return factor == 8;
-}
-
-std::string_view bias_kind(const Region& region) {
-  if (region.anchor()->inputs().size() < 4) return "None";
-  const View bias = region.operand(3);
-  return bias.shape[2] == 1 || bias.strides[2] == 0 ? "PerKey" : "Full";
-}
-
 std::string entry_point(Writer& writer, const Blocking& blocking) {
   const Problem& problem = writer.problem();
-  const Node& attention = *problem.region.anchor();
-  const Attributes& attributes = attention.attributes();
-  const Value query = attention.input(0);
-  const Value value = attention.input(2);
-  const std::string config = format(
-      R"(struct Config {{
-  using Element = {};
-  static constexpr int depth = {}, width = {}, tiles = {}, query_warps = {}, key_warps = {}, warp_keys = {}, stages = {};
-  static constexpr bool aligned = {}, causal = {}, zero_masked_rows = {};
-  static constexpr BiasKind bias = BiasKind::{};
-  static float scale() {{ return {}; }}
-}};
-static_assert(Attention<Config, Index>::kSharedBytes == {});
-)",
-      storage_name(problem.stored_type(0)), query.size(3), value.size(3), blocking.tiles, blocking.query_warps,
-      blocking.key_warps, blocking.warp_keys, blocking.stages, rows_are_aligned(problem.region),
-      attributes.integer("causal") != 0, attributes.integer("zero_masked_rows") != 0, bias_kind(problem.region),
-      literal(Tensor::from_reals(DType::F32, {}, std::array{attributes.real("scale")}), 0),
-      blocking.shared_bytes(attention));
-
+  const AttentionStep step(problem.region);
+  const std::string members =
+      format("tiles = {}, query_warps = {}, key_warps = {}, warp_keys = {}, stages = {}, aligned = {}", blocking.tiles,
+             blocking.query_warps, blocking.key_warps, blocking.warp_keys, blocking.stages, step.rows_are_aligned());
+  const std::string config =
+      step.config(members) + format("static_assert(Attention<Config, Index>::kSharedBytes == {});\n",
+                                    blocking.shared_bytes(*problem.region.anchor()));
   std::vector<std::string> arguments;
-  for (size_t index = 0; index < 3; ++index) arguments.push_back(operand(writer, index, 3));
-  arguments.push_back(attention.inputs().size() > 3 ? operand(writer, 3, 4) : "");
-  arguments.push_back(writer.print_list({query.size(0), query.size(1), value.size(1), query.size(2), value.size(2)}));
+  for (size_t index = 0; index < 3; ++index) arguments.push_back(step.operand(writer, index));
+  arguments.push_back(step.bias_and_sizes(writer));
   return config + format(R"(
 extern "C" __global__ __launch_bounds__({}) void kiln_attention(const __grid_constant__ Arguments arguments) {{
-  {}Attention<Config, Index>().run({{{}}}, Epilogue{{arguments}});
+  {}Attention<Config, Index>().run({}, Epilogue{{arguments}});
 }}
 )",
                          blocking.threads(), problem.device_symbols.empty() ? "" : "wait_for_producers();\n  ",
-                         join(arguments, "}, {"));
+                         join(arguments));
 }
 
 }  // namespace
@@ -135,17 +93,20 @@ bool has_attention_kernel(const Node& attention, const Architecture& architectur
 
 Candidates attention_candidates(const Problem& problem) {
   const Node& attention = *problem.region.anchor();
-  const Shape& shape = attention.output().shape();
-  const int width = static_cast<int>(std::gcd(shape[3].constant(), 8));
-  Candidates candidates;
-  for (const Blocking& blocking : blockings(problem)) {
+  const AttentionStep step(problem.region);
+  Candidates candidates = hopper_attention_candidates(problem);
+  std::vector<Blocking> wanted = blockings(problem);
+  // Hopper's own kernel takes 64 queries at a time, and is the faster unless there are far fewer.
+  const bool has_few_queries = step.queries.range(problem.sizes).high <= 32;
+  if (!candidates.empty()) wanted.resize(has_few_queries && !step.packed ? 1 : 0);
+  for (const Blocking& blocking : wanted) {
     const auto definitions = [&](Writer& writer) { return entry_point(writer, blocking); };
-    const Size blocks = shape[0] * shape[2] * ceil_divide(shape[1], blocking.queries());
+    const Size blocks = step.blocks(blocking.queries());
     candidates.push_back(
         single_kernel(problem,
                       format("attention:{}x{}:{}x{}x{}", blocking.query_warps, blocking.tiles * 16, blocking.stages,
                              blocking.key_warps, blocking.warp_keys),
-                      with_epilogue(problem, shape[3], width, "kiln_attention", "attention.cuh", definitions),
+                      with_epilogue(problem, step.width, step.lanes(), "kiln_attention", "attention.cuh", definitions),
                       blocking.threads(), blocks * blocking.threads(), blocking.shared_bytes(attention)));
   }
   return candidates;

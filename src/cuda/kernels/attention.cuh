@@ -1,7 +1,7 @@
 // Attention in one pass over the keys, with a running softmax, on the mma.sync tensor cores of sm_80 and later.
 #pragma once
 
-#include "arithmetic.cuh"
+#include "attention_scores.cuh"
 
 namespace kiln {
 
@@ -13,32 +13,6 @@ struct Heads {
 
   const T* of(Index batch, Index head) const { return data + batch * batch_stride + head * head_stride; }
 };
-
-template <typename Index>
-struct Bias {
-  const float* data;
-  Index batch_stride, head_stride, query_stride, key_stride;
-};
-
-template <typename Index>
-struct AttentionSizes {
-  Index batch, queries, keys, heads, key_heads;
-};
-
-enum class BiasKind { None, PerKey, Full };
-
-inline constexpr float kLog2E = 1.44269504f;
-inline constexpr float kLowest = -3.40282347e38f;
-
-__forceinline__ float minus_infinity() { return __uint_as_float(0xff800000); }
-
-/// Scores are kept in base 2. A finite mask constant must stay finite, or a row of them would turn into NaN.
-__forceinline__ float to_base_2(float bias) {
-  return bias < kLowest / 2 && bias != minus_infinity() ? kLowest : bias * kLog2E;
-}
-
-/// What is subtracted before exponentiation. A row that has seen only minus infinity must give zeros.
-__forceinline__ float shift_for(float highest) { return highest == minus_infinity() ? 0.0f : highest; }
 
 template <bool Transposed>
 __forceinline__ void load_matrices(uint32_t (&matrices)[4], const void* row) {
@@ -56,8 +30,7 @@ __forceinline__ void load_matrices(uint32_t (&matrices)[4], const void* row) {
 
 /// sums[16 x 8] += left[16 x 16] . right[16 x 8]
 template <typename T>
-__forceinline__ void multiply_add(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_low,
-                                  uint32_t right_high) {
+__forceinline__ void multiply_add(float* sums, const uint32_t (&left)[4], uint32_t right_low, uint32_t right_high) {
 #define KILN_MMA(type)                                             \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
@@ -74,8 +47,8 @@ __forceinline__ void multiply_add(float (&sums)[4], const uint32_t (&left)[4], u
 /// A block takes `query_warps * 16 * tiles` queries of one head. Its `key_warps` share out each step's keys, which
 /// shortens the critical path when there are few queries, and their results are merged at the end.
 ///
-/// Config has: Element, depth, width, tiles, query_warps, key_warps, warp_keys, stages (1 or 2), aligned (rows can be
-/// copied 16 bytes at a time), bias, causal, zero_masked_rows and scale().
+/// Config also has: tiles, query_warps, key_warps, warp_keys, stages (1 or 2) and aligned (rows can be copied 16 bytes
+/// at a time).
 template <typename Config, typename Index>
 class Attention {
   using T = typename Config::Element;
@@ -108,30 +81,31 @@ class Attention {
                            const Bias<Index>& bias, const AttentionSizes<Index>& sizes, const Epilogue& epilogue) {
     extern __shared__ __align__(16) char shared[];
     Operands& operands = *reinterpret_cast<Operands*>(shared);
-    const uint32_t blocks = max(Index(1), (sizes.queries + kQueries - 1) / kQueries);
+    const uint32_t blocks = max(Index(1), (sizes.queries.longest + kQueries - 1) / kQueries);
     const Index batch = blockIdx.x / blocks / uint32_t(sizes.heads), head = blockIdx.x / blocks % uint32_t(sizes.heads);
     // Last queries first: under a causal mask they have the most to do.
     const Index first_query = Index(blocks - 1 - blockIdx.x % blocks) * kQueries;
-    const Index key_head = head / (sizes.heads / sizes.key_heads);
-    const Index keys = Config::causal ? min(sizes.keys, first_query + kQueries) : sizes.keys;
-    const float* biases = bias.data + batch * bias.batch_stride + head * bias.head_stride;
+    const Index key_head = sizes.key_head(head);
     wait_for_producers();
     release_consumers();
     if (batch >= sizes.batch) return;
+    const Tokens<Index> queries = sizes.queries.template at<Config::packed>(batch);
+    const Tokens<Index> all_keys = sizes.keys.template at<Config::packed>(batch);
+    if (first_query >= queries.count) return;
+    const Index keys = Config::causal ? min(all_keys.count, first_query + kQueries) : all_keys.count;
+    const Scoring<Config, Index> scoring{bias.of(all_keys.place, head), queries.count, keys};
 
     float next_biases[kBiasesPerThread];
     const auto fetch = [&](Index first, Step& step) {
-      copy_rows<Config::depth>(step.keys, key.of(batch, key_head), key.token_stride, first, keys);
-      copy_rows<Config::width>(step.values, value.of(batch, key_head), value.token_stride, first, keys);
+      copy_rows<Config::depth>(step.keys, key.of(all_keys.place, key_head), key.token_stride, first, keys);
+      copy_rows<Config::width>(step.values, value.of(all_keys.place, key_head), value.token_stride, first, keys);
 #pragma unroll
       for (int part = 0; part < kBiasesPerThread; ++part) {
-        const Index place = first + part * kThreads + threadIdx.x;
-        next_biases[part] = place >= keys                      ? minus_infinity()
-                            : Config::bias == BiasKind::PerKey ? biases[place * bias.key_stride]
-                                                               : 0.0f;
+        next_biases[part] = scoring.key_bias(first + part * kThreads + threadIdx.x);
       }
     };
-    copy_rows<Config::depth>(operands.queries, query.of(batch, head), query.token_stride, first_query, sizes.queries);
+    copy_rows<Config::depth>(operands.queries, query.of(queries.place, head), query.token_stride, first_query,
+                             queries.count);
     fetch(0, operands.steps[0]);
 
     int stage = 0;
@@ -142,7 +116,7 @@ class Attention {
       for (int part = 0; part < kBiasesPerThread; ++part) {
         if (part * kThreads + threadIdx.x >= kKeys) break;
         step.bias[part * kThreads + threadIdx.x] = to_base_2(next_biases[part]);
-        masked = masked && next_biases[part] < -1e30f;
+        masked = masked && next_biases[part] <= kMasked;
       }
       asm volatile("cp.async.wait_all;" ::: "memory");
       masked = __syncthreads_and(masked);
@@ -150,7 +124,7 @@ class Attention {
       if (Config::stages == 2 && more) fetch(first + kKeys, operands.steps[stage ^= 1]);
       if (first == 0) load_queries(operands);
       if (first + key_warp() * kWarpKeys < keys && !(masked && outweighs_masked_keys())) {
-        attend(step, first + key_warp() * kWarpKeys, first_query, biases, bias, sizes);
+        attend(step, first + key_warp() * kWarpKeys, first_query, scoring);
       }
       if (Config::stages == 1 && more) {
         __syncthreads();
@@ -162,8 +136,8 @@ class Attention {
     Results& results = *reinterpret_cast<Results*>(shared);
     publish(results);
     __syncthreads();
-    finish(results, (batch * sizes.queries + first_query) * sizes.heads + head, sizes.queries - first_query, sizes,
-           epilogue);
+    finish(results, (queries.first + first_query) * sizes.heads + head, sizes.heads, queries.count - first_query,
+           Config::zero_masked_rows || keys == 0, epilogue);
   }
 
  private:
@@ -208,15 +182,14 @@ class Attention {
   __forceinline__ bool outweighs_masked_keys() const {
     bool outweighs = Config::bias == BiasKind::PerKey;
 #pragma unroll
-    for (const auto& tile : rows_) outweighs = outweighs && tile[0].highest > -1e20f && tile[1].highest > -1e20f;
+    for (const auto& tile : softmax_) outweighs = outweighs && tile.highest(0) > kOpen && tile.highest(1) > kOpen;
     return __all_sync(~0u, outweighs);
   }
 
-  /// A thread holds rows lane / 4 and lane / 4 + 8 of each tile, and two neighbouring columns of each group of eight.
-  __forceinline__ void attend(const Step& step, Index first_key, Index first_query, const float* biases,
-                              const Bias<Index>& bias, const AttentionSizes<Index>& sizes) {
+  __forceinline__ void attend(const Step& step, Index first_key, Index first_query,
+                              const Scoring<Config, Index>& scoring) {
     const int own_keys = key_warp() * kWarpKeys;
-    float scores[kTiles][kWarpKeys / 8][4] = {};
+    float scores[kTiles][kWarpKeys / 2] = {};
 #pragma unroll
     for (int slab = 0; slab < kDepth / 16; ++slab) {
 #pragma unroll
@@ -226,79 +199,34 @@ class Attention {
             keys, &step.keys[own_keys + group * 8 + lane() / 16 * 8 + lane() % 8][slab * 16 + lane() / 8 % 2 * 8]);
 #pragma unroll
         for (int tile = 0; tile < kTiles; ++tile) {
-          multiply_add<T>(scores[tile][group], queries_[tile][slab], keys[0], keys[1]);
-          multiply_add<T>(scores[tile][group + 1], queries_[tile][slab], keys[2], keys[3]);
+          multiply_add<T>(&scores[tile][4 * group], queries_[tile][slab], keys[0], keys[1]);
+          multiply_add<T>(&scores[tile][4 * group + 4], queries_[tile][slab], keys[2], keys[3]);
         }
       }
     }
 
 #pragma unroll
-    for (int group = 0; group < kWarpKeys / 8; ++group) {
-      const int column = group * 8 + lane() % 4 * 2;
-      const float2 key_bias = *reinterpret_cast<const float2*>(&step.bias[own_keys + column]);
-#pragma unroll
-      for (int element = 0; element < kTiles * 4; ++element) {
-        float& score = scores[element / 4][group][element % 4];
-        const Index query = first_query + tile_start(element / 4) + lane() / 4 + element / 2 % 2 * 8;
-        const Index key = first_key + column + element % 2;
-        score = score * (Config::scale() * kLog2E) + (element % 2 == 0 ? key_bias.x : key_bias.y);
-        if (Config::bias == BiasKind::Full && query < sizes.queries && key < sizes.keys) {
-          score += to_base_2(biases[query * bias.query_stride + key * bias.key_stride]);
-        }
-        if (Config::causal && key > query) score = minus_infinity();
-      }
+    for (int tile = 0; tile < kTiles; ++tile) {
+      scoring.apply(scores[tile], &step.bias[own_keys], first_query + tile_start(tile), first_key);
+      softmax_[tile].exponentiate(scores[tile], 1);
+      softmax_[tile].rescale(sums_[tile]);
     }
-
-#pragma unroll
-    for (int row = 0; row < kTiles * 2; ++row)
-      exponentiate(scores[row / 2], sums_[row / 2], rows_[row / 2][row % 2], row % 2 * 2);
 
 #pragma unroll
     for (int slab = 0; slab < kWarpKeys / 16; ++slab) {
       uint32_t weights[kTiles][4];
 #pragma unroll
-      for (int pair = 0; pair < kTiles * 4; ++pair) {
-        const float* two = &scores[pair / 4][slab * 2 + pair / 2 % 2][pair % 2 * 2];
-        weights[pair / 4][pair % 4] = narrow_pair<T>(two[0], two[1]);
-      }
+      for (int tile = 0; tile < kTiles; ++tile) narrow_slab<T>(weights[tile], scores[tile], slab);
 #pragma unroll
       for (int group = 0; group < kWidth / 8; group += 2) {
         uint32_t values[4];
         load_matrices<true>(values, &step.values[own_keys + slab * 16 + lane() % 16][group * 8 + lane() / 16 * 8]);
 #pragma unroll
         for (int tile = 0; tile < kTiles; ++tile) {
-          multiply_add<T>(sums_[tile][group], weights[tile], values[0], values[1]);
-          multiply_add<T>(sums_[tile][group + 1], weights[tile], values[2], values[3]);
+          multiply_add<T>(&sums_[tile][4 * group], weights[tile], values[0], values[1]);
+          multiply_add<T>(&sums_[tile][4 * group + 4], weights[tile], values[2], values[3]);
         }
       }
-    }
-  }
-
-  struct Row {
-    float highest = minus_infinity();
-    float total = 0;  ///< This thread's part.
-  };
-
-  /// Turns one row's scores, at `place` and `place + 1` of each group, into weights, and rescales what came before.
-  __forceinline__ static void exponentiate(float (&scores)[kWarpKeys / 8][4], float (&sums)[kWidth / 8][4], Row& row,
-                                           int place) {
-    float highest = row.highest;
-#pragma unroll
-    for (const auto& group : scores) highest = fmaxf(highest, fmaxf(group[place], group[place + 1]));
-    highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 1));
-    highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 2));
-    const float shift = shift_for(highest), rescale = approximate::exp2(row.highest - shift);
-    row = {highest, row.total * rescale};
-#pragma unroll
-    for (auto& group : scores) {
-      group[place] = approximate::exp2(group[place] - shift);
-      group[place + 1] = approximate::exp2(group[place + 1] - shift);
-      row.total += group[place] + group[place + 1];
-    }
-#pragma unroll
-    for (auto& group : sums) {
-      group[place] *= rescale;
-      group[place + 1] *= rescale;
     }
   }
 
@@ -306,21 +234,19 @@ class Attention {
 #pragma unroll
     for (int row = 0; row < kTiles * 2; ++row) {
       const int query = tile_start(row / 2) + lane() / 4 + row % 2 * 8;
-      float total = rows_[row / 2][row % 2].total;
-      total += __shfl_xor_sync(~0u, total, 1);
-      total += __shfl_xor_sync(~0u, total, 2);
-      if (lane() % 4 == 0) results.highest_and_total[key_warp()][query] = {rows_[row / 2][row % 2].highest, total};
+      const float total = softmax_[row / 2].total(row % 2);
+      if (lane() % 4 == 0) results.highest_and_total[key_warp()][query] = {softmax_[row / 2].highest(row % 2), total};
 #pragma unroll
       for (int group = 0; group < kWidth / 8; ++group) {
-        const float* two = &sums_[row / 2][group][row % 2 * 2];
+        const float* two = &sums_[row / 2][4 * group + row % 2 * 2];
         *reinterpret_cast<float2*>(&results.sums[key_warp()][query][group * 8 + lane() % 4 * 2]) = {two[0], two[1]};
       }
     }
   }
 
   template <typename Epilogue>
-  __forceinline__ static void finish(const Results& results, Index first_row, Index queries,
-                                     const AttentionSizes<Index>& sizes, const Epilogue& epilogue) {
+  __forceinline__ static void finish(const Results& results, Index first_row, Index heads, Index queries,
+                                     bool zero_if_masked, const Epilogue& epilogue) {
     constexpr int kLanes = Epilogue::width, kPackets = Config::width / kLanes;
 #pragma unroll 2
     for (int packet = threadIdx.x; packet < kQueries * kPackets; packet += kThreads) {
@@ -337,17 +263,16 @@ class Attention {
         total += own.y * rescale;
         KILN_EACH_LANE sums[lane] += addend[lane] * rescale;
       }
-      const float inverse =
-          total == 0 && (Config::zero_masked_rows || sizes.keys == 0) ? 0.0f : approximate::divide(1.0f, total);
+      const float inverse = inverse_total(total, zero_if_masked);
       KILN_EACH_LANE sums[lane] *= inverse;
-      const int row = first_row + query * sizes.heads;
+      const int row = first_row + query * heads;
       epilogue.store(epilogue.constants(column), epilogue.operands(row, column), row, column, sums);
     }
   }
 
   uint32_t queries_[kTiles][kDepth / 16][4];
-  float sums_[kTiles][kWidth / 8][4] = {};
-  Row rows_[kTiles][2];
+  float sums_[kTiles][kWidth / 2] = {};
+  RunningSoftmax softmax_[kTiles];
 };
 
 }  // namespace kiln

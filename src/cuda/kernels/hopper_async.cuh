@@ -19,6 +19,17 @@ __device__ inline bool elected() {
   return chosen;
 }
 
+/// Change the registers of each thread in a warp group. Those that one gives up, the block's others may take.
+template <int left>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(left));
+}
+
+template <int total>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(total));
+}
+
 /// The same place in another block of the cluster.
 __device__ inline uint32_t in_block(uint32_t address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -136,6 +147,13 @@ __device__ inline void copy_box(uint32_t to, const TensorMap& map, int channel, 
   asm volatile("cp.async.bulk.tensor.5d" KILN_GLOBAL_TO_SHARED " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
                :
                : "r"(to), "l"(&map), "r"(done.address), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(image)
+               : "memory");
+}
+
+__device__ inline void copy_box(uint32_t to, const TensorMap& map, const int (&at)[4], Barrier done) {
+  asm volatile("cp.async.bulk.tensor.4d" KILN_GLOBAL_TO_SHARED " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+               :
+               : "r"(to), "l"(&map), "r"(done.address), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
                : "memory");
 }
 

@@ -213,13 +213,11 @@ __device__ void run(const TensorMap& input, const Parameters& parameters, const 
   Block<config, Element> block(parameters, shared);
   block.initialize_barriers(warp);
   if (warp >= c.consumer_warps()) {
-    if constexpr (c.trades_registers())
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(c.producer_registers()));
+    if constexpr (c.trades_registers()) give_up_registers<c.producer_registers()>();
     if (warp == c.consumer_warps() && elected()) block.fetch_input(input);
     if (warp == c.consumer_warps() + 1 && elected()) block.fetch_weights();
   } else {
-    if constexpr (c.trades_registers())
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(c.consumer_registers()));
+    if constexpr (c.trades_registers()) take_registers<c.consumer_registers()>();
     block.consume(epilogue, warp);
   }
 }

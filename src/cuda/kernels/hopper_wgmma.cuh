@@ -1,4 +1,5 @@
-// wgmma: the product of a 64 x 16 and a 16 x N matrix, both in shared memory with the depth innermost.
+// wgmma: the product of a 64 x 16 and a 16 x N matrix. Unless said otherwise, both are in shared memory with the depth
+// innermost.
 #pragma once
 
 #include "prelude.cuh"
@@ -75,19 +76,32 @@ __device__ void pin(float (&sums)[count]) {
 #define KILN_SUMS_240 KILN_SUMS_224, KILN_EIGHT(112)
 #define KILN_SUMS_256 KILN_SUMS_240, KILN_EIGHT(120)
 
-#define KILN_WGMMA(n, Element, type)                                                     \
-  __device__ inline void multiply(Element, float (&d)[n / 2], uint64_t a, uint64_t b) {  \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type         \
-                 " {" KILN_NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;"                         \
-                 : "+l"(a), "+l"(b), KILN_SUMS_##n);                                     \
+#define KILN_OPCODE(n, type) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" KILN_NAMES_##n "}, "
+#define KILN_WGMMA(n, Element, type)                                                                               \
+  template <bool adds = true>                                                                                      \
+  __device__ void multiply(Element, float (&d)[n / 2], uint64_t a, uint64_t b) {                                   \
+    if constexpr (adds) asm volatile(KILN_OPCODE(n, type) "%0, %1, 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), KILN_SUMS_##n); \
+    else asm volatile(KILN_OPCODE(n, type) "%0, %1, 0, 1, 1, 0, 0;" : "+l"(a), "+l"(b), KILN_SUMS_##n);            \
   }
 #define KILN_WIDTH(n) KILN_WGMMA(n, Half, "f16") KILN_WGMMA(n, BFloat16, "bf16")
 
-/// multiply(Element{}, d, a, b) starts d += a * b. Lane l of warp w holds row
+/// multiply(Element{}, d, a, b) starts d += a * b, or with <false> d = a * b. Lane l of warp w holds row
 /// 16 w + l / 4 + 8 h, column 8 j + 2 (l % 4) + e in d[4 j + 2 h + e].
 KILN_WIDTH(8) KILN_WIDTH(16) KILN_WIDTH(24) KILN_WIDTH(32) KILN_WIDTH(48) KILN_WIDTH(64)
 KILN_WIDTH(80) KILN_WIDTH(96) KILN_WIDTH(112) KILN_WIDTH(128) KILN_WIDTH(144) KILN_WIDTH(160)
 KILN_WIDTH(176) KILN_WIDTH(192) KILN_WIDTH(208) KILN_WIDTH(224) KILN_WIDTH(240) KILN_WIDTH(256)
+
+#define KILN_HELD_WGMMA(n, Element, type, names)                                                          \
+  __device__ inline void multiply_held(Element, float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b) {  \
+    [[maybe_unused]] uint32_t filler;                                                                     \
+    asm volatile(KILN_OPCODE(n, type) names ", %0, 1, 1, 1, 1;"                                           \
+                 : "+l"(b), "=r"(filler), KILN_SUMS_##n : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));    \
+  }
+#define KILN_HELD_WIDTH(n, names) KILN_HELD_WGMMA(n, Half, "f16", names) KILN_HELD_WGMMA(n, BFloat16, "bf16", names)
+
+/// multiply_held(Element{}, d, a, b) starts d += a * b for an `a` that is held in registers as mma.sync takes it, and a
+/// `b` whose lines each hold its N columns at one depth.
+KILN_HELD_WIDTH(32, "{%18,%19,%20,%21}") KILN_HELD_WIDTH(64, "{%34,%35,%36,%37}")
 // clang-format on
 
 }  // namespace kiln::hopper
