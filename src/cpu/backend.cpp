@@ -23,14 +23,16 @@ std::string processor_name() {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(Isa isa) : isa_(isa) {}
+  explicit CpuBackend(Isa isa) : isa_(isa), bf16_(isa == Isa::Avx512 ? onednn_bf16() : Bf16::None) {}
 
   int device() const override { return kHost; }
 
   std::vector<std::pair<std::string, std::string>> describe() const override {
     return {{"device", processor_name()},
             {"threads", std::to_string(usable_cores())},
-            {"instructions", to_string(isa_) + (multiplies_bf16() ? " with BF16" : "")},
+            {"instructions", to_string(isa_) + (bf16_ == Bf16::Amx       ? " with AMX"
+                                                : bf16_ == Bf16::Vectors ? " with BF16"
+                                                                         : "")},
             {"oneDNN", onednn_version()}};
   }
 
@@ -43,13 +45,13 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {
     const DType storage = storage_type(settings.precision);
-    if (settings.log && (storage == DType::F16 || (storage == DType::BF16 && !multiplies_bf16()))) {
+    if (settings.log && (storage == DType::F16 || (storage == DType::BF16 && bf16_ == Bf16::None))) {
       settings.log(Severity::Warning, format("this processor has no {0} arithmetic: values are stored as {0} and "
                                              "computed in fp32, which is no faster than fp32",
                                              settings.precision));
     }
     const int threads = settings.threads > 0 ? settings.threads : usable_cores();
-    return make_program(lowered, {isa_, multiplies_bf16(), threads, settings.optimum});
+    return make_program(lowered, {isa_, bf16_, threads, settings.optimum});
   }
 
   std::shared_ptr<void> allocate(int64_t bytes, Stream /*stream*/) override { return allocate_host(bytes); }
@@ -59,9 +61,8 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  bool multiplies_bf16() const { return isa_ == Isa::Avx512 && onednn_multiplies_bf16(); }
-
   Isa isa_;
+  Bf16 bf16_;
 };
 
 }  // namespace

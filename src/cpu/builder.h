@@ -11,9 +11,12 @@
 
 namespace kiln::cpu {
 
+/// What the processor multiplies BF16 with.
+enum class Bf16 { None, Vectors, Amx };
+
 struct Settings {
   Isa isa;
-  bool multiplies_bf16;
+  Bf16 bf16;
   int threads;
   Bindings optimum;
 
@@ -79,6 +82,7 @@ class Builder {
   void add(Size results, std::function<Task(const Bindings&)> bind);
   void require_positive(const Size& size);
   void set_method(std::string method, bool calls_onednn = false);
+  void set_residual(Value input) { recipe_.residual = input; }
   /// Computes the outputs that are left.
   Recipe finish();
 

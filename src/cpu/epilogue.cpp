@@ -44,6 +44,9 @@ Ending::Ending(Builder& builder, const Node& anchor, bool takes_narrow_residual)
     if (view.base.op() != Op::Input || !view.is_dense()) return false;
     if (!takes_narrow_residual && builder.stored_type(link->other) != DType::F32) return false;
     residual = builder.view(link->other);
+    Value source = link->other;
+    while (source.op() == Op::Reshape && source.has_one_user()) source = source.producer().input(0);
+    if (source == view.base && source.has_one_user()) residual_input = source;
     value = link->node->output();
     return true;
   };
@@ -66,7 +69,7 @@ bool feeds_pointwise(const Region& region, Value value) {
   std::unordered_set<Value> fed{value};
   for (const Node* node : region.body().nodes()) {
     for (const Value input : node->inputs()) {
-      if (!fed.contains(input)) continue;
+      if (!fed.contains(input) || node->op() == Op::Reduce) continue;
       if (node->op() != Op::Reshape && (!is_pointwise(*node) || is_broadcast(input, *node))) return false;
       fed.insert(node->output());
     }
@@ -77,6 +80,7 @@ bool feeds_pointwise(const Region& region, Value value) {
 
 Epilogue::Epilogue(Builder& builder, const Node& anchor, bool takes_tiles)
     : ending_(builder, anchor), shape_(anchor.output().shape()), rest_(builder.settings().isa) {
+  if (ending_.residual_input) builder.set_residual(ending_.residual_input);
   const bool is_pointwise = feeds_pointwise(builder.region(), ending_.value);
   result_ = (is_pointwise ? builder.define_in_place(ending_.value) : builder.define(ending_.value, DType::F32)).place;
   if (!is_pointwise || !takes_tiles) return;

@@ -14,11 +14,12 @@ struct Ending {
   Value value;                    ///< The end of the chain.
   std::optional<Array> bias;      ///< One f32 for each position on the last axis.
   std::optional<Array> residual;  ///< Dense.
+  Value residual_input;           ///< The body's input that is the residual, if nothing else reads it.
   float low = Finish().low;
   float high = Finish().high;
 };
 
-/// Whether every output reads `value` element for element, if at all.
+/// Whether every output reads `value` element for element, if at all, or else through a Reduce.
 bool feeds_pointwise(const Region& region, Value value);
 
 class BoundEpilogue;

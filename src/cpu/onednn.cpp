@@ -161,7 +161,7 @@ class LibraryProduct {
     using Limits = std::numeric_limits<float>;
     dnnl::post_ops after;
     if (ending_) {
-      const auto& [value, bias, residual, low, high] = *ending_;
+      const auto& [value, bias, residual, residual_input, low, high] = *ending_;
       if (residual) after.append_binary(dnnl::algorithm::binary_add, layout_of(residual->dtype, result_.shape, sizes));
       if (low == 0 && high == Limits::infinity()) {
         after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
@@ -226,7 +226,10 @@ Isa onednn_isa() {
   return allows(dnnl::cpu_isa::avx512_core) ? Isa::Avx512 : allows(dnnl::cpu_isa::avx2) ? Isa::Avx2 : Isa::Portable;
 }
 
-bool onednn_multiplies_bf16() { return allows(dnnl::cpu_isa::avx512_core_bf16); }
+Bf16 onednn_bf16() {
+  if (allows(dnnl::cpu_isa::avx512_core_amx)) return Bf16::Amx;
+  return allows(dnnl::cpu_isa::avx512_core_bf16) ? Bf16::Vectors : Bf16::None;
+}
 
 void add_onednn(Builder& builder, const Node& node, DType operands) {
   const LibraryProduct product(builder, node, operands);

@@ -16,15 +16,17 @@ namespace kiln::cpu {
 namespace {
 int64_t knob(const char* name, int64_t value) { return getenv(name) ? atoll(getenv(name)) : value; }
 
+using Multiply = decltype(MultiplyKernels::multiply);
+
 constexpr int64_t kMostRows = 384;
 
 /// A job is a block of rows times one panel. It takes the depth in slabs that stay in the cache while the rows go by,
 /// and that lie in memory in the order of their use, so that each can fetch the next.
 class BoundProduct {
  public:
-  BoundProduct(const MultiplyKernels& kernels, const Rows& left, const Panels& panels, const float* weights,
+  BoundProduct(Multiply multiply, const Rows& left, const Panels& panels, const float* weights,
                const Epilogue& epilogue, const Bindings& sizes)
-      : kernels_(kernels),
+      : multiply_(multiply),
         panels_(panels),
         weights_(weights),
         epilogue_(epilogue.at(sizes)),
@@ -37,7 +39,7 @@ class BoundProduct {
   void operator()(const Frame& frame) const {
     const int64_t blocks = ceil_divide(rows_, block_rows_);
     const int64_t count = panels_.count();
-    parallel_for(blocks * count, rows_ * panels_.size() / kernels_.lanes,
+    parallel_for(blocks * count, (rows_ + 8) * panels_.size() / 32,
                  [&](int64_t job) { run(frame, job / count * block_rows_, job % count); });
   }
 
@@ -81,24 +83,24 @@ class BoundProduct {
     left_.find(row, std::span(row_offsets).first(part.rows));
     for (const Slab& slab : slabs_) {
       const float* upcoming = weights_ + panels_.offset(panel, slab.step + slab.runs * slab.depth);
-      kernels_.multiply({.rows = part.rows,
-                         .columns = part.columns,
-                         .depth = slab.depth,
-                         .left = left_.data(frame) + slab.first,
-                         .panel = weights_ + panels_.offset(panel, slab.step),
-                         .result = epilogue_.result(frame, row, part.column),
-                         .result_stride = epilogue_.columns(),
-                         .finish = epilogue_.partial_finish(frame, row, part.column, &slab == &slabs_.front(),
-                                                            &slab == &slabs_.back()),
-                         .row_offsets = row_offsets.data(),
-                         .run_offsets = &left_.run_offsets()[slab.first_run],
-                         .runs = slab.runs,
-                         .upcoming = is_streamed_ || row == 0 ? upcoming : nullptr});
+      multiply_({.rows = part.rows,
+                 .columns = part.columns,
+                 .depth = slab.depth,
+                 .left = left_.data(frame) + slab.first,
+                 .panel = weights_ + panels_.offset(panel, slab.step),
+                 .result = epilogue_.result(frame, row, part.column),
+                 .result_stride = epilogue_.columns(),
+                 .finish = epilogue_.partial_finish(frame, row, part.column, &slab == &slabs_.front(),
+                                                    &slab == &slabs_.back()),
+                 .row_offsets = row_offsets.data(),
+                 .run_offsets = &left_.run_offsets()[slab.first_run],
+                 .runs = slab.runs,
+                 .upcoming = is_streamed_ || row == 0 ? upcoming : nullptr});
     }
     epilogue_.complete(frame, part);
   }
 
-  const MultiplyKernels& kernels_;
+  Multiply multiply_;
   Panels panels_;
   const float* weights_;
   BoundEpilogue epilogue_;
@@ -116,21 +118,27 @@ bool is_plain_product(const Node& node) {
   return node.op() == Op::Conv && node.attributes().integer("groups") == 1;
 }
 
-void add_product(Builder& builder, const Node& node) {
-  Tensor right = builder.constant(node.input(1), DType::F32);
+void add_product(Builder& builder, const Node& node, DType dtype) {
+  Tensor right = builder.constant(node.input(1), dtype);
   if (node.op() == Op::Conv)
     right = transposed(right.reshaped({right.shape()[0], right.count() / right.shape()[0]}), Integers{1, 0});
-  if (try_paired_product(builder, node, right)) return;
+  if (dtype == DType::BF16) {
+    const Integers shape{right.shape()[0] / 2, right.shape()[1]};
+    right = {DType::F32, shape, transposed(right.reshaped({shape[0], 2, shape[1]}), Integers{0, 2, 1}).storage()};
+  } else if (try_paired_product(builder, node, right)) {
+    return;
+  }
 
   const MultiplyKernels& kernels = multiply_kernels(builder.settings().isa);
   const Panels panels(kernels, right.shape()[0], right.shape()[1]);
   const auto weights = std::static_pointer_cast<float>(builder.pool().allocate(panels.size() * sizeof(float)));
   panels.pack(right.data<float>(), right.shape()[1], 1, weights.get());
-  const Rows left(builder, node);
+  const Multiply multiply = dtype == DType::BF16 ? kernels.multiply_bf16 : kernels.multiply;
+  const Rows left(builder, node, dtype);
   const Epilogue epilogue(builder, node);
   builder.set_method("panels");
-  builder.add(node.output().count(), [=, &kernels](const Bindings& sizes) {
-    return BoundProduct(kernels, left, panels, weights.get(), epilogue, sizes);
+  builder.add(node.output().count(), [=](const Bindings& sizes) {
+    return BoundProduct(multiply, left, panels, weights.get(), epilogue, sizes);
   });
 }
 

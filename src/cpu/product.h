@@ -1,4 +1,4 @@
-// Products with constant weights in f32, convolutions among them.
+// Products with constant weights , convolutions among them.
 #pragma once
 
 #include "cpu/builder.h"
@@ -7,6 +7,7 @@ namespace kiln::cpu {
 
 /// Whether the node is a MatMul by one matrix, or a Conv without groups.
 bool is_plain_product(const Node& node);
-void add_product(Builder& builder, const Node& node);
+/// The operands are multiplied as F32, or for a MatMul of even depth as BF16.
+void add_product(Builder& builder, const Node& node, DType dtype);
 
 }  // namespace kiln::cpu

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "cpu/in_place.h"
 #include "cpu/steps.h"
 #include "cpu/threads.h"
 #include "eval/interpreter.h"
@@ -22,6 +23,8 @@ class CpuProgram final : public Program {
       const ThreadScope scope(1);
       recipes_[step].fast = make_fast_recipe(schedule_.steps[step].region, context_);
     });
+    for (int step = 0; step < std::ssize(recipes_); ++step)
+      write_in_place(schedule_, step, recipes_[step].fast.residual);
   }
 
   std::unique_ptr<Executor> make_executor() const override;

@@ -71,6 +71,8 @@ struct Stage {
 struct Recipe {
   std::string method = "simd";
   bool calls_onednn = false;
+  /// The input of the body, if any, whose elements the anchor's kernel reads only just before it writes its own.
+  Value residual;
   std::vector<Place> places;
   std::vector<Stage> stages;
   /// The recipe serves only where each of these sizes is positive.

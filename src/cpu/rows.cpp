@@ -26,13 +26,17 @@ void BoundRows::find(int64_t first, std::span<int64_t> offsets) const {
   }
 }
 
-Rows::Rows(Builder& builder, const Node& node) {
+Rows::Rows(Builder& builder, const Node& node, DType dtype) : run_offsets_{0} {
   if (node.op() == Op::Conv) {
     read_image(builder, node);
-  } else {
-    starts_ = builder.lines(node.input(0), DType::F32);
-    run_offsets_ = {0};
+  } else if (dtype == DType::F32) {
+    starts_ = builder.lines(node.input(0), dtype);
     run_depth_ = node.input(1).size(0).constant();
+  } else {
+    starts_ = builder.dense(node.input(0), dtype);
+    run_depth_ = node.input(1).size(0).constant() / 2;
+    starts_.shape.back() = run_depth_;
+    starts_.strides = dense_strides(starts_.shape);
   }
   starts_.shape.pop_back();
   starts_.strides.pop_back();
@@ -46,6 +50,7 @@ void Rows::read_image(Builder& builder, const Node& conv) {
   Integers extent = evaluate(std::span(conv.input(1).shape()).subspan(1, window.rank()));
   // Neighbouring taps on the last axis are consecutive in memory.
   run_depth_ = conv.input(1).size(-1).constant() * (window.dilations.back() == 1 ? std::exchange(extent.back(), 1) : 1);
+  run_offsets_.clear();
   for_each_index(extent, [&](const Integers& tap) {
     Size& offset = run_offsets_.emplace_back();
     for (int axis = 0; axis < window.rank(); ++axis)

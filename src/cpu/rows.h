@@ -27,8 +27,8 @@ class BoundRows {
 
 class Rows {
  public:
-  /// Of a MatMul by one matrix, or a Conv without groups.
-  Rows(Builder& builder, const Node& node);
+  /// Of a MatMul by one matrix, or a Conv without groups. A MatMul of even depth may take BF16, two to a float.
+  Rows(Builder& builder, const Node& node, DType dtype = DType::F32);
   BoundRows at(const Bindings& sizes) const { return {starts_.at(sizes), evaluate(run_offsets_, sizes), run_depth_}; }
 
  private:

@@ -35,6 +35,29 @@ void add_scalar_anchor(Builder& builder, const Node& node) {
   });
 }
 
+/// A MatMul, Conv or ConvTranspose. oneDNN runs it unless one of our kernels is faster.
+void add_multiplication(Builder& builder, const Node& node) {
+  const Settings& settings = builder.settings();
+  const bool is_narrow = settings.bf16 != Bf16::None && builder.stored_type(node.input(0)) == DType::BF16;
+  if (settings.isa != Isa::Portable && builder.is_constant(node.input(1)) && !getenv("KILN_LIB")) {
+    if (is_narrow) {
+      // With few rows the weights' way from memory is what counts, and ours are prefetched.
+      constexpr int64_t kFewRows = 256;
+      const Value right = node.input(1);
+      if (settings.bf16 == Bf16::Vectors && node.op() == Op::MatMul && is_plain_product(node) &&
+          right.size(0).constant() % 2 == 0 &&
+          settings.at_optimum(node.output().count()) <= kFewRows * right.size(1).constant()) {
+        return add_product(builder, node, DType::BF16);
+      }
+    } else {
+      if (is_depthwise(node)) return add_window(builder, node);
+      if (suits_winograd(node, settings)) return add_winograd(builder, node);
+      if (is_plain_product(node)) return add_product(builder, node, DType::F32);
+    }
+  }
+  add_onednn(builder, node, is_narrow ? DType::BF16 : DType::F32);
+}
+
 void add_fast_anchor(Builder& builder, const Node& node) {
   const auto is_empty = [](Value input) { return input.count() == 0; };
   if (node.output().dtype() != DType::F32 || std::ranges::any_of(node.inputs(), is_empty)) {
@@ -43,15 +66,7 @@ void add_fast_anchor(Builder& builder, const Node& node) {
   for (const Value input : node.inputs()) builder.require_positive(input.count());
   if (node.op() == Op::Attention) return add_attention(builder, node);
   if (node.op() == Op::Pool) return add_window(builder, node);
-  const bool multiplies_narrow =
-      builder.settings().multiplies_bf16 && builder.stored_type(node.input(0)) == DType::BF16;
-  if (!multiplies_narrow && builder.settings().isa != Isa::Portable && builder.is_constant(node.input(1)) &&
-      !getenv("KILN_LIB")) {
-    if (is_depthwise(node)) return add_window(builder, node);
-    if (suits_winograd(node, builder.settings()) && !getenv("KILN_NOWINO")) return add_winograd(builder, node);
-    if (is_plain_product(node)) return add_product(builder, node);
-  }
-  add_onednn(builder, node, multiplies_narrow ? DType::BF16 : DType::F32);
+  add_multiplication(builder, node);
 }
 
 Recipe make_recipe(const Region& region, Context& context, void (*add_anchor)(Builder&, const Node&)) {

@@ -21,7 +21,17 @@ constexpr int kSums = HWY_TARGET == HWY_AVX3 ? 24 : HWY_TARGET == HWY_AVX2 ? 12 
 constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 constexpr int most_rows(int vectors) { return std::min(kSums / vectors, 8); }
 
-template <int kRows, int kVectors>
+#if HWY_TARGET == HWY_AVX3
+/// Each lane holds two BF16, whose products are both added. Highway has no op for it, nor a target.
+HWY_INLINE Vector multiply_add_pairs(Vector a, Vector b, Vector sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#endif
+
+HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) { return hn::MulAdd(a, b, sum); }
+
+template <auto kMultiplyAdd, int kRows, int kVectors>
 void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch prefetch) {
   prefetch_tile<kRows, kVectors>(product, first_row);
   Lanes lanes[kVectors];
@@ -56,7 +66,7 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch pref
         const Vector factor = splat(left[row][at]);
         KILN_UNROLL
         for (int vector = 0; vector < kVectors; ++vector)
-          sums[row][vector] = hn::MulAdd(factor, right[vector], sums[row][vector]);
+          sums[row][vector] = kMultiplyAdd(factor, right[vector], sums[row][vector]);
       }
     } while (++at < end);
   }
@@ -64,18 +74,18 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch pref
   store_tile(sums, lanes, product.finish, product.result, first_row, product.result_stride);
 }
 
-template <int kVectors, int... kRow>
+template <auto kMultiplyAdd, int kVectors, int... kRow>
 void multiply_tiles(const PanelProduct& product, std::integer_sequence<int, kRow...> /*rows*/) {
-  constexpr std::array kTiles{multiply_tile<kRow + 1, kVectors>...};
+  constexpr std::array kTiles{multiply_tile<kMultiplyAdd, kRow + 1, kVectors>...};
   run_tiles(kTiles, product, product.runs * product.depth, kVectors * kLanes);
 }
 
-template <int kVectors = kMostVectors>
+template <auto kMultiplyAdd, int kVectors = kMostVectors>
 void multiply(const PanelProduct& product) {
   if constexpr (kVectors > 1) {
-    if (product.columns <= (kVectors - 1) * kLanes) return multiply<kVectors - 1>(product);
+    if (product.columns <= (kVectors - 1) * kLanes) return multiply<kMultiplyAdd, kVectors - 1>(product);
   }
-  multiply_tiles<kVectors>(product, std::make_integer_sequence<int, most_rows(kVectors)>());
+  multiply_tiles<kMultiplyAdd, kVectors>(product, std::make_integer_sequence<int, most_rows(kVectors)>());
 }
 
 /// Calls visit(first, lanes) for each vector of `count` elements.
@@ -118,7 +128,13 @@ void exponentiate(const Scores& given) {
   }
 }
 
-constexpr MultiplyKernels kKernels{kLanes, kMostVectors* kLanes, multiply<>, exponentiate};
+constexpr MultiplyKernels kKernels {
+  .lanes = kLanes, .widest_panel = kMostVectors * kLanes, .multiply = multiply<multiply_add>,
+#if HWY_TARGET == HWY_AVX3
+  .multiply_bf16 = multiply<multiply_add_pairs>,
+#endif
+  .exponentiate = exponentiate,
+};
 
 }  // namespace
 }  // namespace kiln::cpu::HWY_NAMESPACE

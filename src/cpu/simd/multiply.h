@@ -42,6 +42,8 @@ struct MultiplyKernels {
   int64_t lanes;
   int64_t widest_panel;
   void (*multiply)(const PanelProduct& product);
+  /// Each float of both operands stands for two BF16 that are neighbours in the depth. It needs AVX512-BF16.
+  void (*multiply_bf16)(const PanelProduct& product);
   /// Leaves scores that, times their row's share, are softmax(scale * scores + bias).
   void (*exponentiate)(const Scores& block);
 };

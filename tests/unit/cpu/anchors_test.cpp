@@ -54,11 +54,11 @@ class Layer {
   std::string check(Value y, cpu::Isa isa, int64_t largest) {
     if (!one_in(3) && y.size(-1).is_constant()) y = y + weights({y.size(-1).constant()});
     if (one_in(6)) graph.add_output("early", y);
-    if (one_in(3)) y = y + input(y.shape());
+    if (one_in(3)) y = y + (one_in(2) ? input(y.shape()) : cumsum(input(y.shape()), 0));
     if (one_in(2)) y = maximum(y, one_in(2) ? 0 : -0.5);
     if (one_in(4)) y = minimum(y, 1.5);
     if (one_in(3)) y = gelu(y, false) * input({y.size(-1)});
-    graph.add_output("y", y);
+    graph.add_output("y", one_in(2) ? y : concat({y, y}, 0));  // A step writes in place only to a temporary.
     const Precision precision = one_in(4) ? Precision::BF16 : Precision::FP32;
     const Bindings large = with_sizes({{"batch", between(1, 3)}, {"size", between(largest / 2, largest)}});
     CpuEngine engine(graph, {isa, precision, static_cast<int>(between(1, 3)), large});
