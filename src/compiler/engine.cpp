@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "compiler/build_cache.h"
 #include "compiler/devices.h"
-#include "import/onnx/importer.h"
+#include "compiler/formats.h"
 #include "ir/region.h"
 #include "ir/text.h"
 #include "passes/pipeline.h"
@@ -31,7 +31,7 @@ Log throttled(Log log) {
 }
 
 EngineFile import_model(const std::string& path, const Log& log) {
-  const std::unique_ptr<Graph> graph = import_onnx(path);
+  const std::unique_ptr<Graph> graph = import_graph(path);
   log(Severity::Progress, "simplifying the graph");
   canonicalize(*graph);
   return EngineFile::from_graph(*graph);

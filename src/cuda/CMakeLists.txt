@@ -25,6 +25,6 @@ target_link_options(tensorkiln_cuda PRIVATE -Wl,--exclude-libs,ALL -Wl,--no-unde
 
 if(KILN_TESTS)
   add_executable(compile_kernels ${PROJECT_SOURCE_DIR}/tests/tools/compile_kernels.cpp)
-  target_link_libraries(compile_kernels PRIVATE kiln_cuda kiln_import kiln_passes)
+  target_link_libraries(compile_kernels PRIVATE kiln_cuda kiln_compiler)
   set_target_properties(compile_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

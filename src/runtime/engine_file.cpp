@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <deque>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -203,6 +204,9 @@ std::unique_ptr<Graph> EngineFile::graph() const {
   return parse_graph(graph_text, {weight});
 }
 
-bool is_engine_file(const std::string& path) { return MappedFile(path).contents().starts_with(kMagic); }
+bool is_engine_file(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) && MappedFile(path).contents().starts_with(kMagic);
+}
 
 }  // namespace kiln

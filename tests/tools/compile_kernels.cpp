@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "compiler/formats.h"
 #include "cuda/jit.h"
 #include "cuda/problems.h"
-#include "import/onnx/importer.h"
 #include "passes/pipeline.h"
 
 namespace kiln::cuda {
@@ -33,7 +33,7 @@ void compile_kernels(std::span<const std::string> arguments) {
   if (arguments.size() < 3) fail("usage: compile_kernels MODEL PRECISION CAPABILITY [SYMBOL=VALUE...]");
   const Precision precision = parse_precision(arguments[1]);
   const Architecture architecture{std::stoi(arguments[2])};
-  const std::unique_ptr<Graph> graph = import_onnx(arguments[0]);
+  const std::unique_ptr<Graph> graph = import_graph(arguments[0]);
   canonicalize(*graph);
   Target target = target_for(architecture, precision);
   target.optimum = sizes_for(*graph, arguments.subspan(3));

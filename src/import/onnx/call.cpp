@@ -1,14 +1,7 @@
 #include "import/onnx/call.h"
 
-#include "eval/interpreter.h"
-
 namespace kiln::onnx {
 namespace {
-
-[[noreturn]] void fail_as_data_dependent(std::string_view role) {
-  fail("the {} must follow from constants and input shapes. Taking it from the values of an input is not supported yet",
-       role);
-}
 
 bool is_absent(const Binding& binding) { return std::holds_alternative<Value>(binding) && !std::get<Value>(binding); }
 
@@ -40,33 +33,6 @@ Value Call::scalar_input(size_t index) { return reshape(input(index), {}); }
 Values Call::sequence(size_t index) {
   if (const Sequence* list = std::get_if<Sequence>(&binding(index))) return list->items;
   fail("input {} must be a sequence, not a tensor", index);
-}
-
-Shape Call::sizes_input(size_t index, std::string_view role) {
-  const Value list = input(index);
-  if (is_float(list.dtype())) fail("the {} must hold integers, not {}", role, list.dtype());
-  if (std::optional<Shape> known = known_sizes(list)) return *std::move(known);
-  if (!list.is_constant()) fail_as_data_dependent(role);
-  const Tensor elements = evaluate_constant(cast(list, DType::I64));
-  return to_shape({elements.data<int64_t>(), static_cast<size_t>(elements.count())});
-}
-
-Integers Call::integers_input(size_t index, std::string_view role) {
-  const Shape list = sizes_input(index, role);
-  if (!is_static(list)) fail("the {} must be constant, not {}", role, bracketed(list));
-  return evaluate(list);
-}
-
-int64_t Call::integer_input(size_t index, std::string_view role) {
-  const Integers list = integers_input(index, role);
-  if (list.size() != 1) fail("the {} must be one number, not {}", role, bracketed(list));
-  return list.front();
-}
-
-Fractions Call::fractions_input(size_t index, std::string_view role) {
-  if (std::optional<Fractions> known = known_fractions(input(index))) return *std::move(known);
-  if (input(index).is_constant()) fail("the {} are out of range", role);
-  fail_as_data_dependent(role);
 }
 
 Shape Call::moved_list(std::string_view name, int64_t moved, size_t index) {

@@ -4,10 +4,10 @@
 #include <variant>
 
 #include "base/error.h"
+#include "import/known.h"
 #include "import/onnx/proto.h"
 #include "import/onnx/tensors.h"
 #include "ops/builder.h"
-#include "ops/fractions.h"
 
 namespace kiln::onnx {
 
@@ -48,10 +48,10 @@ class Call {
   Values sequence(size_t index);
 
   // Inputs that must be known when the engine is built. `role` names them in the error.
-  Shape sizes_input(size_t index, std::string_view role);
-  Integers integers_input(size_t index, std::string_view role);
-  int64_t integer_input(size_t index, std::string_view role);
-  Fractions fractions_input(size_t index, std::string_view role);
+  Shape sizes_input(size_t index, std::string_view role) { return sizes_in(input(index), role); }
+  Integers integers_input(size_t index, std::string_view role) { return integers_in(input(index), role); }
+  int64_t integer_input(size_t index, std::string_view role) { return integer_in(input(index), role); }
+  Fractions fractions_input(size_t index, std::string_view role) { return fractions_in(input(index), role); }
   /// A list that was an attribute before opset `moved`, and is an input since. Empty if it is absent.
   Shape moved_list(std::string_view name, int64_t moved, size_t index);
 

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "import/blockers.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
-#include "import/onnx/symbols.h"
+#include "import/symbols.h"
 #include "ops/arithmetic.h"
-#include "ops/builder_folding.h"
 
 namespace kiln::onnx {
 namespace {
@@ -90,54 +90,33 @@ class Importer {
     for (const ValueInfoProto& input : main.inputs) add_input(input, scope);
     import_graph(main, scope);
     for (const ValueInfoProto& output : main.outputs) add_output(output, scope);
-    if (blockers_.empty()) check_counts();
-    if (!blockers_.empty()) fail("{}", report());
-    graph_->set_origin({});
-    graph_->erase_dead();
+    blockers_.finish(*graph_);
     return std::move(graph_);
   }
 
  private:
-  struct Blocker {
-    std::string reason;
-    std::vector<std::string> places;
-  };
-
-  /// Runs `action`. If it fails, records why and where.
-  template <typename Action>
-  bool attempt(const std::string& place, const Action& action) {
-    try {
-      action();
-      return true;
-    } catch (const std::exception& error) {
-      auto same = std::ranges::find(blockers_, std::string_view(error.what()), &Blocker::reason);
-      if (same == blockers_.end()) same = blockers_.insert(same, {error.what()});
-      if (std::ranges::count(same->places, place) == 0) same->places.push_back(place);
-      return false;
-    }
-  }
-
-  std::string report() const {
-    std::vector<std::string> lines;
-    for (const auto& [reason, places] : blockers_) lines.push_back(format("{}: {}", join(places), reason));
-    return lines.size() == 1 ? lines.front()
-                             : format("there are {} problems:\n  {}", lines.size(), join(lines, "\n  "));
+  Shape shape_of(const ValueInfoProto& input) {
+    if (!input.shape) fail("its rank is not declared. Give it a shape, with names for the dynamic dimensions");
+    Shape shape;
+    for (const auto& [value, name] : *input.shape)
+      shape.push_back(symbols_.size_of(input.name, shape.size(), value, name));
+    return shape;
   }
 
   void add_input(const ValueInfoProto& input, Scope& scope) {
     // Older exporters list the initializers among the inputs.
     if (std::ranges::count(model_.graph.initializers, input.name, &TensorProto::name) > 0) return;
-    attempt(format("input \"{}\"", input.name), [&] {
+    blockers_.attempt(format("input \"{}\"", input.name), [&] {
       if (!scope.names.emplace(input.name, Blocked()).second) fail("it is declared twice");
       if (input.element_type == 0) fail("only tensors can be inputs");
       graph_->set_origin({std::string(input.name), "input"});
-      const Type type{dtype_of(input.element_type), symbols_.shape_of(input)};
+      const Type type{dtype_of(input.element_type), shape_of(input)};
       scope.names[input.name] = widen(graph_->add_input(std::string(input.name), type));
     });
   }
 
   void add_output(const ValueInfoProto& output, const Scope& scope) {
-    attempt(format("output \"{}\"", output.name), [&] {
+    blockers_.attempt(format("output \"{}\"", output.name), [&] {
       const Binding result = scope.find(output.name);
       if (is_blocked(result) || std::ranges::count(graph_->outputs(), output.name, &Graph::Output::name) > 0) return;
       const Value* value = std::get_if<Value>(&result);
@@ -151,35 +130,12 @@ class Importer {
     });
   }
 
-  /// A NonZero's count folds into sizes like any other, but is computed only along with its positions.
-  void check_counts() {
-    const std::vector<Node*> nodes = graph_->nodes();
-    std::set<std::string> computed;
-    for (const Node* node : nodes) {
-      if (node->op() != Op::Input && node->op() != Op::NonZero) continue;
-      for (const Size& size : node->output().shape()) size.collect_symbols(computed);
-    }
-    for (const Node* node : nodes) {
-      std::set<std::string> used;
-      for (const auto& [name, attribute] : node->attributes().entries()) {
-        if (!std::holds_alternative<Shape>(attribute)) continue;
-        for (const Size& size : std::get<Shape>(attribute)) size.collect_symbols(used);
-      }
-      if (std::ranges::includes(computed, used)) continue;
-      attempt(to_string(node->origin()),
-              [] { fail("using the size of a NonZero or Compress without its elements is not supported yet"); });
-    }
-  }
-
   void add_initializer(const TensorProto& proto, Scope& scope) {
     scope.names[proto.name] = Blocked();
     // One missing file would otherwise name every weight.
-    attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
+    blockers_.attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
       graph_->set_origin({std::string(proto.name), "initializer"});
-      const Tensor elements = tensors_.read(proto);
-      const bool folds = elements.count() <= (is_float(elements.dtype()) ? 1 : kMostFoldedElements);
-      scope.names[proto.name] =
-          widen(folds ? constant(*graph_, elements) : tensors_.add_weight(*graph_, proto.name, elements));
+      scope.names[proto.name] = tensors_.weights().add_parameter(*graph_, proto.name, tensors_.read(proto));
     });
   }
 
@@ -195,7 +151,7 @@ class Importer {
   void import_nodes(const Needed& needed, Scope& scope) {
     for (const NodeProto* node : needed.nodes) {
       Bound results;
-      attempt(to_string(scope.origin_of(*node)), [&] {
+      blockers_.attempt(to_string(scope.origin_of(*node)), [&] {
         results = import_node(*node, scope);
         for (size_t index = 0; index < node->outputs.size(); ++index) {
           const std::string_view name = node->outputs[index];
@@ -215,7 +171,7 @@ class Importer {
     for (const GraphProto* subgraph : subgraphs_of(node)) {
       for (const NodeProto& inner : subgraph->nodes) {
         if (!is_if(inner) && find_function(inner) == nullptr) {
-          attempt(to_string(scope.origin_of(inner)), [&] { find_operator(inner); });
+          blockers_.attempt(to_string(scope.origin_of(inner)), [&] { find_operator(inner); });
         }
         check_subgraphs(inner, scope);
       }
@@ -288,7 +244,7 @@ class Importer {
   Symbols symbols_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   std::vector<const FunctionProto*> calls_;  ///< The functions being inlined.
-  std::vector<Blocker> blockers_;
+  Blockers blockers_;
 };
 
 }  // namespace
@@ -300,7 +256,7 @@ std::unique_ptr<Graph> import_onnx(const std::string& path) {
   const MappedFile file(path);
   try {
     if (file.contents().empty()) fail("the file is empty");
-    onnx::refuse_lfs_pointer(file, "it");
+    refuse_lfs_pointer(file, "it");
     return onnx::Importer(path, file).run();
   } catch (const Failure& failure) {
     fail("{}: {}", path, failure.what());

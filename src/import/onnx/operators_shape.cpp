@@ -3,7 +3,6 @@
 
 #include "import/onnx/operators.h"
 #include "ops/arithmetic.h"
-#include "ops/builder_folding.h"
 #include "ops/indexing.h"
 #include "ops/shapes.h"
 
@@ -26,10 +25,7 @@ Tensor constant_elements(Call& call) {
 }
 
 Value import_constant(Call& call) {
-  const Tensor elements = constant_elements(call);
-  return widen(elements.count() <= kMostFoldedElements
-                   ? constant(call.graph(), elements)
-                   : call.tensors().add_weight(call.graph(), call.outputs().front(), elements));
+  return call.tensors().weights().add_literal(call.graph(), call.outputs().front(), constant_elements(call));
 }
 
 Value import_constant_of_shape(Call& call) {

@@ -1,58 +1,22 @@
 // The numbers are the field numbers of onnx.proto. Unknown fields are skipped.
 #include "import/onnx/proto.h"
 
-#include <protozero/pbf_reader.hpp>
-
 #include "base/error.h"
+#include "import/protobuf.h"
 
 namespace kiln::onnx {
 namespace {
 
-using protozero::pbf_reader;
-using protozero::pbf_wire_type;
-
-constexpr uint32_t varint(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::varint); }
-constexpr uint32_t fixed32(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::fixed32); }
-constexpr uint32_t fixed64(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::fixed64); }
-/// Text, bytes, a message or packed numbers.
-constexpr uint32_t sized(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::length_delimited); }
-
-std::string_view text(pbf_reader& message) {
-  const protozero::data_view view = message.get_view();
-  return {view.data(), view.size()};
-}
+using namespace protobuf;
 
 std::string_view domain(pbf_reader& message) {
   const std::string_view name = text(message);
   return name == "ai.onnx" ? "" : name;
 }
 
-/// A repeated field may come packed or one number at a time.
-void append_integers(pbf_reader& message, Integers& list) {
-  if (message.wire_type() == pbf_wire_type::varint) return list.push_back(message.get_int64());
-  for (const int64_t number : message.get_packed_int64()) list.push_back(number);
-}
-
 template <typename T>
 void append_bytes(T number, std::string& bytes) {
   bytes.append(reinterpret_cast<const char*>(&number), sizeof(number));
-}
-
-/// The last occurrence of a field that holds text, bytes or a message.
-std::optional<std::string_view> find_field(std::string_view bytes, uint32_t field) {
-  std::optional<std::string_view> found;
-  for (pbf_reader message(bytes.data(), bytes.size()); message.next(field, pbf_wire_type::length_delimited);) {
-    found = text(message);
-  }
-  return found;
-}
-
-std::optional<int64_t> find_integer(std::string_view bytes, uint32_t field) {
-  std::optional<int64_t> found;
-  for (pbf_reader message(bytes.data(), bytes.size()); message.next(field, pbf_wire_type::varint);) {
-    found = message.get_int64();
-  }
-  return found;
 }
 
 void note_opset(std::string_view entry, std::optional<int64_t>& standard) {

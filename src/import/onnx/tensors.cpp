@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "ops/builder.h"
 
 namespace kiln::onnx {
 namespace {
@@ -61,24 +60,6 @@ std::optional<uint64_t> external_number(const TensorProto& proto, std::string_vi
   return number;
 }
 
-/// Aliases `file`, if there is one, where the bytes lie aligned in it.
-Tensor from_bytes(DType dtype, const Integers& shape, std::string_view bytes, const MappedFile* file) {
-  const int64_t needed = element_count(shape) * byte_size(dtype);
-  if (std::ssize(bytes) != needed) {
-    fail("it has {} bytes of data, but {}{} needs {}", bytes.size(), dtype, bracketed(shape), needed);
-  }
-  const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.data()) % byte_size(dtype) == 0;
-  if (file != nullptr && is_aligned && needed > 0 && dtype != DType::Bool)
-    return {dtype, shape, file->share(bytes.data())};
-  Tensor tensor(dtype, shape);
-  if (dtype == DType::Bool) {
-    std::transform(bytes.begin(), bytes.end(), tensor.data<bool>(), [](char byte) { return byte != 0; });
-  } else {
-    std::copy(bytes.begin(), bytes.end(), tensor.data<char>());
-  }
-  return tensor;
-}
-
 }  // namespace
 
 DType dtype_of(int64_t element_type) {
@@ -87,18 +68,6 @@ DType dtype_of(int64_t element_type) {
   const auto& [name, dtype] = kElementTypes[element_type];
   if (!dtype) fail("the element type {} is not supported", name);
   return *dtype;
-}
-
-void refuse_lfs_pointer(const MappedFile& file, std::string_view subject) {
-  if (file.contents().starts_with("version https://git-lfs")) {
-    fail("{} is a Git LFS pointer, not the file itself. Run `git lfs pull` to fetch it", subject);
-  }
-}
-
-std::string take_name(const std::string& wanted, std::set<std::string>& taken) {
-  std::string name = wanted;
-  for (int number = 2; !taken.insert(name).second; ++number) name = format("{}_{}", wanted, number);
-  return name;
 }
 
 Tensor TensorStore::read(const TensorProto& proto) {
@@ -112,19 +81,15 @@ Tensor TensorStore::read(const TensorProto& proto) {
     if (offset > file.contents().size() || length > file.contents().size() - offset) {
       fail("the external data \"{}\" is truncated, or belongs to another model. Copy it again", location);
     }
-    return from_bytes(dtype, proto.shape, file.contents().substr(offset, length), &file);
+    return tensor_from_bytes(dtype, proto.shape, file.contents().substr(offset, length), &file);
   }
-  if (!proto.floats.empty() && is_float(dtype)) return from_bytes(dtype, proto.shape, proto.floats, nullptr);
-  if (proto.integers.empty()) return from_bytes(dtype, proto.shape, proto.raw, &model_);
+  if (!proto.floats.empty() && is_float(dtype)) return tensor_from_bytes(dtype, proto.shape, proto.floats, nullptr);
+  if (proto.integers.empty()) return tensor_from_bytes(dtype, proto.shape, proto.raw, &model_);
   if (element_count(proto.shape) != std::ssize(proto.integers)) {
     fail("its {} values do not fill the shape {}", proto.integers.size(), bracketed(proto.shape));
   }
   const DType stored = is_narrow_float(dtype) ? DType::U16 : dtype;
   return {dtype, proto.shape, Tensor::from_integers(stored, proto.shape, proto.integers).storage()};
-}
-
-Value TensorStore::add_weight(Graph& graph, std::string_view name, Tensor elements) {
-  return weight(graph, take_name(std::string(name), weight_names_), std::move(elements));
 }
 
 // A download cache links both the model and its data into one folder of blobs, so that folder is allowed too.

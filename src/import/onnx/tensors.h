@@ -6,15 +6,12 @@
 
 #include "base/file.h"
 #include "import/onnx/proto.h"
-#include "ir/graph.h"
+#include "import/weights.h"
 
 namespace kiln::onnx {
 
 /// The element type for one of TensorProto's DataType numbers. Fails if there is none.
 DType dtype_of(int64_t element_type);
-
-/// Fails if the file only stands in for its contents, as in a clone made without Git LFS.
-void refuse_lfs_pointer(const MappedFile& file, std::string_view subject);
 
 /// Reads a model's tensors, from the model itself and from the files beside it.
 class TensorStore {
@@ -23,8 +20,7 @@ class TensorStore {
       : model_path_(std::move(model_path)), model_(std::move(model)) {}
 
   Tensor read(const TensorProto& proto);
-  /// A weight, under this name unless another has it.
-  Value add_weight(Graph& graph, std::string_view name, Tensor elements);
+  Weights& weights() { return weights_; }
 
  private:
   const MappedFile& external_file(std::string_view location);
@@ -32,10 +28,7 @@ class TensorStore {
   std::string model_path_;
   MappedFile model_;
   std::map<std::string_view, MappedFile> external_files_;
-  std::set<std::string> weight_names_;
+  Weights weights_;
 };
-
-/// `wanted`, with a number after it if it is taken. Takes the result.
-std::string take_name(const std::string& wanted, std::set<std::string>& taken);
 
 }  // namespace kiln::onnx
