@@ -99,8 +99,10 @@ std::span<const int64_t> checked_indices(const Node& node, const BoundArray& ind
   const int64_t count = element_count(indices.shape);
   const std::byte* data = indices.data(frame);
   auto* positions = frame.workspace.reserve<int64_t>(count);
-  for (int64_t index = 0; index < count; ++index)
-    positions[index] = checked_index(node, index_at(indices, data, index), size);
+  for (int64_t index = 0; index < count; ++index) {
+    const int64_t given = index_at(indices, data, index);
+    positions[index] = given >= 0 && given < size ? given : checked_index(node, given, size);
+  }
   return {positions, static_cast<size_t>(count)};
 }
 

@@ -27,7 +27,7 @@ Block spread(const Block& block, int64_t width, int64_t rows, int64_t columns, v
 
 Reducer::Reducer(Isa isa, Op combine, DType dtype)
     : kernels_(dtype == DType::F32 ? map_kernels(isa).reduce_by(combine) : ReduceKernels{}),
-      loop_(elementwise_loop(combine, dtype, dtype)),
+      loop_(map_kernels(isa).loop(combine, dtype, dtype)),
       identity_(identity_of(combine, dtype)) {}
 
 void Reducer::start(void* totals, int64_t count) const {
@@ -36,7 +36,7 @@ void Reducer::start(void* totals, int64_t count) const {
 
 void Reducer::each_row(void* totals, const Block& block, int64_t rows, int64_t columns) const {
   if (kernels_.each_row != nullptr) return kernels_.each_row(static_cast<float*>(totals), block, rows, columns);
-  constexpr int64_t kLanes = 32;
+  constexpr int64_t kLanes = 64;
   const int64_t width = byte_size(identity_.dtype());
   const int64_t lanes = std::min(kLanes, columns);
   start(totals, rows);
@@ -73,12 +73,11 @@ int TileProgram::apply(Op op, const std::vector<int>& operands, DType dtype, boo
   if (const MapKernel kernel = from == DType::F32 && dtype == from ? kernels.of(op) : nullptr) {
     return apply(kernel, operands, per_row);
   }
-  const ElementwiseLoop cast = op == Op::Cast ? kernels.cast(from, dtype) : nullptr;
   return add({.kind = Instruction::Kind::Scalar,
               .dtype = dtype,
               .per_row = per_row,
               .operands = operands,
-              .scalar = cast != nullptr ? cast : elementwise_loop(op, from, dtype)});
+              .scalar = kernels.loop(op, from, dtype)});
 }
 
 int TileProgram::apply(MapKernel kernel, const std::vector<int>& operands, bool per_row) {

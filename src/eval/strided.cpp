@@ -7,8 +7,19 @@
 namespace kiln {
 namespace {
 
-template <int kWidth>
+template <typename Word>
 void copy_elements(BlockCopy block, void* to, const void* from) {
+  constexpr int64_t kWidth = sizeof(Word);
+  if (block.from_column == 0 && block.to_column == 1 && block.columns >= 16) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      Word element;
+      std::memcpy(&element, advanced(from, row * block.from_row * kWidth), kWidth);
+      std::byte* start = advanced(to, row * block.to_row * kWidth);
+#pragma omp simd
+      for (int64_t column = 0; column < block.columns; ++column) std::memcpy(start + column * kWidth, &element, kWidth);
+    }
+    return;
+  }
   if (block.columns < std::min<int64_t>(block.rows, 8)) {
     block = {kWidth, block.columns, block.rows, block.to_column, block.to_row, block.from_column, block.from_row};
   }
@@ -53,10 +64,10 @@ void transpose_words(const BlockCopy block, void* to, const void* from) {
       }
     }
   }
-  copy_elements<4>({4, rows, block.columns - columns, block.to_row, 1, 1, block.from_column}, target(0, columns),
-                   source(0, columns));
-  copy_elements<4>({4, block.rows - rows, block.columns, block.to_row, 1, 1, block.from_column}, target(rows, 0),
-                   source(rows, 0));
+  copy_elements<uint32_t>({4, rows, block.columns - columns, block.to_row, 1, 1, block.from_column}, target(0, columns),
+                          source(0, columns));
+  copy_elements<uint32_t>({4, block.rows - rows, block.columns, block.to_row, 1, 1, block.from_column}, target(rows, 0),
+                          source(rows, 0));
 }
 
 }  // namespace
@@ -112,12 +123,13 @@ void BlockCopy::operator()(void* to, const void* from) const {
     return;
   }
   switch (width) {
-    case 1: return copy_elements<1>(*this, to, from);
-    case 2: return copy_elements<2>(*this, to, from);
+    case 1: return copy_elements<uint8_t>(*this, to, from);
+    case 2: return copy_elements<uint16_t>(*this, to, from);
     case 4:
-      return (to_column == 1 && from_row == 1 && std::min(rows, columns) >= 4 ? transpose_words
-                                                                              : copy_elements<4>)(*this, to, from);
-    default: return copy_elements<8>(*this, to, from);
+      return (to_column == 1 && from_row == 1 && std::min(rows, columns) >= 4
+                  ? transpose_words
+                  : copy_elements<uint32_t>)(*this, to, from);
+    default: return copy_elements<uint64_t>(*this, to, from);
   }
 }
 

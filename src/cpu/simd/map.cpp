@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/scalar.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -25,6 +26,7 @@ HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector absolute(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector floor(Vector x) { return hn::Floor(x); }
 HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
+HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
 HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
@@ -46,6 +48,17 @@ HWY_INLINE Vector log(Vector x) {
   const Vector zero = splat(0);
   const Vector special = if_equal(x, zero, splat(-Limits::infinity()), if_less(x, zero, splat(Limits::quiet_NaN()), x));
   return hn::IfThenElse(hn::And(x > zero, x < splat(Limits::infinity())), hn::Log(kFloats, x), special);
+}
+
+/// Highway reduces the argument accurately only while it is small.
+template <bool kIsSine>
+HWY_INLINE Vector circular(Vector x) {
+  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(x) < splat(39000))))
+    return kIsSine ? hn::Sin(kFloats, x) : hn::Cos(kFloats, x);
+  float lanes[kLanes];
+  store(x, lanes);
+  for (float& lane : lanes) lane = kIsSine ? std::sin(lane) : std::cos(lane);
+  return load(lanes);
 }
 
 /// An odd polynomial near zero, and 1 - 2 / (e^2x + 1) where that does not cancel.
@@ -199,6 +212,39 @@ void convert(void* result, const void* x, const void* /*b*/, const void* /*c*/, 
   }
 }
 
+template <typename T, auto kFunction>
+void combine(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+#pragma omp simd
+  for (int64_t index = 0; index < count; ++index) {
+    static_cast<decltype(kFunction(T(), T()))*>(result)[index] =
+        kFunction(static_cast<const T*>(a)[index], static_cast<const T*>(b)[index]);
+  }
+}
+
+template <typename Word>
+void select(void* result, const void* condition, const void* a, const void* b, int64_t count) {
+#pragma omp simd
+  for (int64_t index = 0; index < count; ++index) {
+    const Word chosen = static_cast<const Word*>(a)[index];
+    const Word other = static_cast<const Word*>(b)[index];
+    static_cast<Word*>(result)[index] =
+        scalar::select(static_cast<const uint8_t*>(condition)[index] != 0, chosen, other);
+  }
+}
+
+template <typename T>
+ElementwiseLoop ordering_loop(Op op) {
+  switch (op) {
+    case Op::Equal: return combine<T, scalar::equal<T>>;
+    case Op::Less: return combine<T, scalar::less<T>>;
+    case Op::LessEqual: return combine<T, scalar::less_equal<T>>;
+    case Op::Minimum: return combine<T, scalar::minimum<T>>;
+    case Op::Maximum: return combine<T, scalar::maximum<T>>;
+    case Op::Select: return select<T>;
+    default: return nullptr;
+  }
+}
+
 MapKernel of(Op op) {
   switch (op) {
     case Op::Cast: return map<copy>;
@@ -206,6 +252,9 @@ MapKernel of(Op op) {
     case Op::Absolute: return map<absolute>;
     case Op::Floor: return map<floor>;
     case Op::Ceil: return map<ceil>;
+    case Op::Round: return map<round>;
+    case Op::Sin: return map<circular<true>>;
+    case Op::Cos: return map<circular<false>>;
     case Op::Sqrt: return map<sqrt>;
     case Op::Exp: return map<exp>;
     case Op::Log: return map<log>;
@@ -243,15 +292,20 @@ ReduceKernels reduce_by(Op combine) {
   }
 }
 
-ElementwiseLoop cast(DType from, DType to) {
-  if (from == DType::F32 && to == DType::F16) return convert<float, Half>;
-  if (from == DType::F32 && to == DType::BF16) return convert<float, BFloat16>;
-  if (from == DType::F16 && to == DType::F32) return convert<Half, float>;
-  if (from == DType::BF16 && to == DType::F32) return convert<BFloat16, float>;
-  return nullptr;
+ElementwiseLoop loop(Op op, DType from, DType to) {
+  if (op == Op::Cast) {
+    if (from == DType::F32 && to == DType::F16) return convert<float, Half>;
+    if (from == DType::F32 && to == DType::BF16) return convert<float, BFloat16>;
+    if (from == DType::F16 && to == DType::F32) return convert<Half, float>;
+    if (from == DType::BF16 && to == DType::F32) return convert<BFloat16, float>;
+  }
+  const ElementwiseLoop wide = from == DType::F32   ? ordering_loop<float>(op)
+                               : from == DType::I64 ? ordering_loop<int64_t>(op)
+                                                    : nullptr;
+  return wide != nullptr ? wide : elementwise_loop(op, from, to);
 }
 
-constexpr MapKernels kKernels{of, chains, reduce_by, cast, map<gelu>, map<gelu_tanh>};
+constexpr MapKernels kKernels{of, chains, reduce_by, loop, map<gelu>, map<gelu_tanh>};
 
 }  // namespace
 }  // namespace kiln::cpu::HWY_NAMESPACE

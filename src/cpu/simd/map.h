@@ -37,13 +37,14 @@ struct Chain {
   MapKernel kernel;
 };
 
-/// The functions give null where there is no such kernel.
 struct MapKernels {
+  /// Null where the op has no kernel.
   MapKernel (*of)(Op op);
   /// Longer ones first.
   std::vector<Chain> (*chains)();
   ReduceKernels (*reduce_by)(Op combine);
-  ElementwiseLoop (*cast)(DType from, DType to);
+  /// As elementwise_loop, but with wide vectors for narrow floats, masks and indices.
+  ElementwiseLoop (*loop)(Op op, DType operand, DType result);
 
   MapKernel gelu;
   MapKernel gelu_tanh;

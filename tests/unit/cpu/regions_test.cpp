@@ -43,7 +43,7 @@ TEST_P(Regions, FunctionsAreAccurateEverywhere) {
   const std::array inputs{Tensor::from_reals(DType::F32, {std::ssize(points)}, points)};
   for (const std::string op :
        {"exp %x", "log %x", "tanh %x", "erf %x", "sqrt %x", "floor %x", "ceil %x", "round %x", "sign %x", "absolute %x",
-        "negate %x", "sin %x", "gelu %x tanh=0", "gelu %x tanh=1", "maximum %x, %one", "minimum %one, %x"}) {
+        "negate %x", "sin %x", "cos %x", "gelu %x tanh=0", "gelu %x tanh=1", "maximum %x, %one", "minimum %one, %x"}) {
     const auto graph = parse_test_graph(
         format("%x = input \"x\" f32[{}]\n%one = constant f32[] {{1}}\n%y = {}\noutput \"y\" %y", points.size(), op));
     Bindings none;
@@ -115,6 +115,7 @@ TEST_P(Regions, EveryElementTypeMovesAndComputes) {
     graph.add_output("picked", gather(x, iota(graph, x.size(1)) * -1, 1));
     graph.add_output("chosen", select(less(cast(x, DType::F32), 0.5), x, 1.0));
     if (!is_narrow_float(dtype) && dtype != DType::Bool) {
+      graph.add_output("ordered", select(less_equal(x, 0.0), minimum(x, 0.5), cast(equal(x, 1.0), dtype)));
       graph.add_output("sums", cumsum(x, 0) - cumsum(x, 1));
       graph.add_output("product", matmul(x, turned));
       graph.add_output("peak", maximum(x, reduce(Op::Maximum, x * x, {1})));
