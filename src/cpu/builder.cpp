@@ -12,8 +12,9 @@ namespace {
 /// Operands, by their user and position.
 using Uses = std::vector<std::pair<const Node*, size_t>>;
 
-/// The operands of a chain of f32 ops that ends at the node, and whose values nothing else reads.
-std::optional<Uses> match(const Node& node, std::span<const Chain::Link> links) {
+/// The operands of a chain of f32 ops that ends at the node, and whose values nothing else reads or has stored.
+std::optional<Uses> match(const Node& node, std::span<const Chain::Link> links,
+                          const std::unordered_map<Value, Array>& memory) {
   const auto [op, position] = links.back();
   if (node.op() != op || node.inputs().back().dtype() != DType::F32) return std::nullopt;
   const auto with_others = [&](Uses uses, size_t taken) {
@@ -26,8 +27,8 @@ std::optional<Uses> match(const Node& node, std::span<const Chain::Link> links) 
   const bool commutes = op == Op::Add || op == Op::Multiply;
   for (size_t index = position; index <= (commutes ? 1 : position); ++index) {
     const Value inner = node.input(index);
-    if (inner.users().size() != 1 || inner.is_output() || is_broadcast(inner, node)) continue;
-    if (std::optional<Uses> uses = match(inner.producer(), links.first(links.size() - 1)))
+    if (inner.users().size() != 1 || inner.is_output() || memory.contains(inner) || is_broadcast(inner, node)) continue;
+    if (std::optional<Uses> uses = match(inner.producer(), links.first(links.size() - 1), memory))
       return with_others(*uses, index);
   }
   return std::nullopt;
@@ -217,7 +218,7 @@ int Builder::emit_pointwise(Emission& emission, const Node& node, bool per_row) 
                          per_row);
   }
   for (const Chain& chain : kernels.chains()) {
-    if (const std::optional<Uses> uses = match(node, chain.links)) {
+    if (const std::optional<Uses> uses = match(node, chain.links, memory_)) {
       std::vector<int> operands;
       for (const auto& [user, index] : *uses) operands.push_back(operand(*user, index));
       return program.apply(chain.kernel, operands, per_row);
