@@ -174,6 +174,18 @@ def test_requirements_on_data_are_checked_after_the_run(build):
         engine.run(inputs | {"keep": [1, 1, 1]})
 
 
+def test_a_broken_requirement_on_data_touches_no_stray_memory(build):
+    engine = build("""m (float[n] x, bool[n] keep, float[m] other) => (float[?] y) {
+        kept = Compress(x, keep)
+        y = Add(kept, other)
+    }""")
+    many, two = np.ones(1 << 20, np.float32), np.arange(1 << 20) < 2
+    for x, keep, other in (many, many > 0, [1, 2]), ([1, 2], [1, 1], many):
+        with pytest.raises(tensorkiln.Error, match="do not broadcast"):
+            engine.run({"x": x, "keep": keep, "other": other})
+    assert_array_equal(engine.run({"x": many, "keep": two, "other": [1, 2]})["y"], [2, 3])
+
+
 def test_writing_into_the_callers_arrays(engine):
     x, y = rows(4), np.empty((4, 2), np.float32)
     outputs = engine.run({"x": x}, outputs={"y": y})

@@ -72,13 +72,15 @@ std::string entry_point(Writer& writer, const Blocking& blocking) {
   std::vector<std::string> arguments;
   for (size_t index = 0; index < 3; ++index) arguments.push_back(step.operand(writer, index));
   arguments.push_back(step.bias_and_sizes(writer));
+  const std::string prologue = problem.device_symbols.empty()
+                                   ? ""
+                                   : format("wait_for_producers();\n  if ({}) return;\n  ", writer.sizes_are_invalid());
   return config + format(R"(
 extern "C" __global__ __launch_bounds__({}) void kiln_attention(const __grid_constant__ Arguments arguments) {{
   {}Attention<Config, Index>().run({}, Epilogue{{arguments}});
 }}
 )",
-                         blocking.threads(), problem.device_symbols.empty() ? "" : "wait_for_producers();\n  ",
-                         join(arguments));
+                         blocking.threads(), prologue, join(arguments));
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ bool Writer::is_known_to_host(const Size& size) const {
 
 Code Writer::print(const Size& size) {
   if (size.is_constant()) return wide_ ? code("({}LL)", size) : code("({})", size);
-  if (is_known_to_host(size)) return parameter({Kind::Size, 0, size}, "Index");
+  if (is_known_to_host(size)) return parameter({Kind::Size, wide_, size}, wide_ ? "int64_t" : "Index");
   // Terms with the same run-time factors share one coefficient, which the host computes.
   std::map<std::string, std::pair<Code, Size>> products;
   Size rest = size.constant_term();
@@ -117,7 +117,9 @@ std::string Writer::print_list(const Shape& sizes) {
 Code Writer::print(const Atom& atom) {
   if (atom.kind == Atom::Kind::Symbol) {
     const auto own = variables_.find(atom.text);
-    return own != variables_.end() ? own->second : code("Index({})", device_size(atom.text));
+    if (own != variables_.end()) return own->second;
+    printed_device_symbols_.insert(atom.text);
+    return code("Index({})", device_size(atom.text));
   }
   if (atom.kind == Atom::Kind::FloorDivide) return print_division(atom.left, atom.right);
   const Code left = print(atom.left);
@@ -196,9 +198,31 @@ Kernel Writer::finish(std::string entry, std::string_view header, std::string_vi
   return {std::move(entry), std::move(source), parameters_};
 }
 
-Kernel Writer::finish_statements(std::string entry, std::string_view header, int threads, const Code& idle) const {
+Code Writer::sizes_are_invalid() {
+  // A requirement may involve sizes from anywhere in the graph, which need not fit this kernel's indices.
+  const bool was_wide = std::exchange(wide_, true);
+  std::vector<Code> breaches;
+  for (const Requirement& requirement : problem_.region.node().graph().requirements()) {
+    const auto is_mentioned = [&](const std::string& symbol) {
+      return requirement.left.depends_on(symbol) || requirement.right.depends_on(symbol);
+    };
+    // Any other symbol may not have been set yet.
+    const auto mentioned = std::ranges::count_if(printed_device_symbols_, is_mentioned);
+    if (mentioned == 0 || mentioned != std::ranges::count_if(problem_.device_symbols, is_mentioned)) continue;
+    const Code left = print(requirement.left);
+    const Code right = print(requirement.right);
+    Code broken = code("{} {} {}", left, requirement.relation == Requirement::Relation::AtMost ? ">" : "!=", right);
+    if (requirement.relation == Requirement::Relation::EqualOrOne) broken = code("{} && {} != 1", broken, left);
+    breaches.push_back(code("({})", broken));
+  }
+  wide_ = was_wide;
+  if (breaches.empty()) return code("false");
+  return code("[&] {{ using Index = int64_t; return {}; }}()", join(breaches, " || "));
+}
+
+Kernel Writer::finish_statements(std::string entry, std::string_view header, int threads, const Code& idle) {
   const std::string wait = "  wait_for_producers();\n  release_consumers();\n";
-  const std::string leave = format("  if ({}) return;\n", idle);
+  const std::string leave = format("  if ({} || {}) return;\n", idle, sizes_are_invalid());
   // A size on the device is itself a producer's result, and any index may depend on it.
   const bool waits_first = !problem_.device_symbols.empty();
   const std::string definition = format(

@@ -65,8 +65,11 @@ class Writer {
   /// The kernel: `header` is included, then come `Index`, `kLanes`, `Arguments` and `definitions`. No more parameters
   /// may be asked for after this.
   Kernel finish(std::string entry, std::string_view header, std::string_view definitions) const;
+  /// Whether the sizes on the device that have been printed so far break a requirement, so that indices made from them
+  /// may be out of range. The host learns of it only after the run.
+  Code sizes_are_invalid();
   /// The kernel whose body is the statements. Threads for which `idle` holds do nothing.
-  Kernel finish_statements(std::string entry, std::string_view header, int threads, const Code& idle) const;
+  Kernel finish_statements(std::string entry, std::string_view header, int threads, const Code& idle);
 
  private:
   Code parameter(const Parameter& wanted, const std::string& type);
@@ -82,6 +85,7 @@ class Writer {
   std::vector<Parameter> parameters_;
   std::vector<Packing> constants_;
   std::string fields_;
+  std::set<std::string> printed_device_symbols_;
   std::map<std::string, Code> variables_;
   std::vector<std::map<std::string, Code>> scopes_{1};
   std::array<std::string, 3> statements_;
