@@ -56,7 +56,7 @@ class CudaBackend final : public Backend {
 
   void synchronize() override {
     const CurrentContext current(device_.context);
-    KILN_CUDA_UNCHECKED(cuCtxSynchronize);
+    synchronize_context();
   }
 
  private:

@@ -32,22 +32,13 @@ class CudaPlan final : public Plan {
   void enqueue(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Stream stream) override {
     const CurrentContext current(setting_.device.context);
     stream_ = stream ? static_cast<CUstream>(*stream) : resources_.scratch.stream.get();
-    host_outputs_.clear();
-    for (int slot = 0; slot < std::ssize(inputs); ++slot) {
-      if (stage(slot, inputs[slot])) copy_in(slot, inputs[slot]);
-    }
-    for (size_t index = 0; index < outputs.size(); ++index) stage(setting_.schedule.outputs[index], outputs[index]);
-
-    if (recording_ && !recording_->is_stale()) {
-      recording_->point_at(addresses_);
-    } else {
-      recording_.emplace(setting_, resources_.scratch, sizes_, work_, addresses_);
-    }
-    recording_->launch(stream_);
-
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      const int slot = setting_.schedule.outputs[index];
-      if (addresses_[slot] != outputs[index].data) copy_out(slot, outputs[index]);
+    try {
+      start(inputs, outputs);
+    } catch (...) {
+      // The caller may free its buffers as soon as it hears of the failure, and the next run reuses ours.
+      KILN_CUDA_UNCHECKED(cuStreamSynchronize, stream_);
+      *resources_.scratch.status = 0;
+      throw;
     }
   }
 
@@ -87,6 +78,26 @@ class CudaPlan final : public Plan {
   }
 
  private:
+  void start(std::span<const Buffer> inputs, std::span<const Buffer> outputs) {
+    host_outputs_.clear();
+    for (int slot = 0; slot < std::ssize(inputs); ++slot) {
+      if (stage(slot, inputs[slot])) copy_in(slot, inputs[slot]);
+    }
+    for (size_t index = 0; index < outputs.size(); ++index) stage(setting_.schedule.outputs[index], outputs[index]);
+
+    if (recording_ && !recording_->is_stale()) {
+      recording_->point_at(addresses_);
+    } else {
+      recording_.emplace(setting_, resources_.scratch, sizes_, work_, addresses_);
+    }
+    recording_->launch(stream_);
+
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const int slot = setting_.schedule.outputs[index];
+      if (addresses_[slot] != outputs[index].data) copy_out(slot, outputs[index]);
+    }
+  }
+
   void* pinned(int slot) const { return resources_.pinned[slot].reserve(bytes_[slot]).get(); }
 
   /// Kernels use the caller's buffer itself if it is on the device and aligned for their widest access.

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <mutex>
+#include <shared_mutex>
 
 #include "base/error.h"
 #include "cuda/generate/generated.h"
 
 namespace kiln::cuda {
 namespace {
+
+std::shared_mutex capture_mutex;
 
 bool uses_dependent_launch(const Device& device) {
   const char* choice = std::getenv("TENSORKILN_DEPENDENT_LAUNCH");
@@ -31,6 +35,11 @@ std::vector<void*> parameter_pointers(std::vector<uint64_t>& arguments, std::vec
 bool belongs_to_caller(const Slot& slot) { return slot.kind == Slot::Kind::Input || slot.kind == Slot::Kind::Output; }
 
 }  // namespace
+
+void synchronize_context() {
+  const std::unique_lock lock(capture_mutex);
+  KILN_CUDA(cuCtxSynchronize);
+}
 
 const std::shared_ptr<void>& GrowingMemory::reserve(int64_t bytes) {
   if (memory_ && bytes <= bytes_) return memory_;
@@ -232,6 +241,7 @@ Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& s
     if (result == CUDA_SUCCESS) graph_ = own(graph, [](CUgraph owned) { KILN_CUDA_UNCHECKED(cuGraphDestroy, owned); });
     return result;
   };
+  std::shared_lock lock(capture_mutex);
   // Relaxed, so that this thread and others may allocate meanwhile.
   KILN_CUDA(cuStreamBeginCapture, recorder.stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
   try {
@@ -241,6 +251,7 @@ Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& s
     throw;
   }
   check(end_capture(), "cuStreamEndCapture");
+  lock.unlock();
   CUgraphExec executable = nullptr;
   KILN_CUDA(cuGraphInstantiate, &executable, graph_.get(), 0);
   executable_ = own(executable, [](CUgraphExec owned) { KILN_CUDA_UNCHECKED(cuGraphExecDestroy, owned); });

@@ -44,6 +44,10 @@ struct Scratch {
   std::shared_ptr<void> device_sizes;
 };
 
+/// Waits for every stream of the current context. CUDA refuses that while any stream is being captured, and spoils the
+/// capture, so this takes turns with the making of recordings.
+void synchronize_context();
+
 /// Work captured as one CUDA graph.
 class Recording {
  public:

@@ -129,6 +129,21 @@ def test_threads_with_streams_of_their_own(engine):
         list(pool.map(work, range(8)))
 
 
+def test_waiting_for_the_device_spoils_no_other_threads_recording(engine):
+    """Each new shape is recorded, and releasing an output that another stream took waits for the device."""
+
+    def work(thread):
+        own, other = torch.cuda.Stream(), torch.cuda.Stream()
+        for count in range(1 + 50 * thread, 51 + 50 * thread):
+            with torch.cuda.stream(own):
+                y = engine.run({"x": on_gpu(rows(count))})["y"]
+            with torch.cuda.stream(other):
+                assert_array_equal(torch.from_dlpack(y).cpu(), dense(rows(count)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
 def test_a_cpu_engine_refuses_gpu_arrays(save_model, gpu, cpu):
     with pytest.raises(tensorkiln.Error, match='input "x" is on cuda:0, but the engine is on cpu'):
         tensorkiln.compile(save_model(DENSE, w=W), cpu).run({"x": on_gpu(rows(1))})
