@@ -51,13 +51,21 @@ void run(const Settings& settings) {
   const Session session(settings);
   const std::vector<Tensor> outputs = session.engine.run(views_of(session.inputs));
   const std::filesystem::path folder = settings.output.empty() ? "." : settings.output;
-  std::filesystem::create_directories(folder);
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw Error(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
   std::set<std::string> taken;
+  std::vector<std::string> paths;
+  for (const Port& port : session.engine.outputs()) {
+    const std::string& path = paths.emplace_back(folder / file_name(port.name, taken));
+    for (const std::string& input : settings.inputs) {
+      if (std::filesystem::equivalent(path, parse_input(input).path, error))
+        throw Error(fmt::format("writing {} would replace an input. Choose another folder with -o", path));
+    }
+  }
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const char* name = session.engine.outputs()[index].name;
-    const std::string path = folder / file_name(name, taken);
-    write_npy(path, outputs[index].array());
-    fmt::print("{} {} -> {}\n", name, type_of(outputs[index].array()), path);
+    write_npy(paths[index], outputs[index].array());
+    fmt::print("{} {} -> {}\n", session.engine.outputs()[index].name, type_of(outputs[index].array()), paths[index]);
   }
 }
 

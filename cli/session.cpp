@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
@@ -39,14 +40,11 @@ NamedShapes parse_shapes(const std::string& text) {
   return result;
 }
 
-/// NAME=FILE, or a file alone, whose name is left empty.
 std::vector<HostArray> read_inputs(const std::vector<std::string>& arguments) {
   std::vector<HostArray> inputs;
   for (const std::string& argument : arguments) {
-    std::error_code ignored;
-    const size_t equals = std::filesystem::exists(argument, ignored) ? argument.npos : argument.find('=');
-    inputs.push_back(read_npy(argument.substr(equals + 1)));
-    if (equals != argument.npos) inputs.back().name = argument.substr(0, equals);
+    const auto [name, path] = parse_input(argument);
+    inputs.emplace_back(read_npy(path)).name = name;
   }
   return inputs;
 }
@@ -80,12 +78,22 @@ Engine open_engine(const Settings& settings) {
 
 }  // namespace
 
+NamedFile parse_input(const std::string& argument) {
+  std::error_code ignored;
+  const size_t equals = std::filesystem::exists(argument, ignored) ? argument.npos : argument.find('=');
+  return equals == argument.npos ? NamedFile{"", argument}
+                                 : NamedFile{argument.substr(0, equals), argument.substr(equals + 1)};
+}
+
 Session::Session(const Settings& settings) : inputs(read_inputs(settings.inputs)), engine(open_engine(settings)) {
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (!inputs[index].name.empty()) continue;
-    if (index >= engine.inputs().size())
-      throw Error(fmt::format("{} inputs were given, but the model has {}", inputs.size(), engine.inputs().size()));
-    inputs[index].name = engine.inputs()[index].name;
+  const auto is_open = [&](const Port& port) { return std::ranges::count(inputs, port.name, &HostArray::name) == 0; };
+  const std::span<const Port> ports = engine.inputs();
+  for (HostArray& input : inputs) {
+    if (!input.name.empty()) continue;
+    const auto port = std::ranges::find_if(ports, is_open);
+    if (port == ports.end())
+      throw Error(fmt::format("{} inputs were given, but the model has {}", inputs.size(), ports.size()));
+    input.name = port->name;
   }
 }
 

@@ -5,6 +5,14 @@
 
 namespace kiln::cli {
 
+struct NamedFile {
+  std::string name;
+  std::string path;
+};
+
+/// NAME=FILE, or a file alone, whose name is left empty.
+NamedFile parse_input(const std::string& argument);
+
 /// The engine and the input files that a command line names.
 struct Session {
   /// An input file with no name takes that of the engine's input at its position.

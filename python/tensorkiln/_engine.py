@@ -109,6 +109,8 @@ def compile(
         threads: For the CPU. By default every core that the process may use.
         cache_dir: For compiled kernels and tuning results. By default in the user's cache folder; "" for none.
     """
+    if isinstance(profiles, Mapping) or isinstance(samples, Mapping):
+        raise Error("`profiles` and `samples` are lists. Put the dict in one, as in samples=[{'x': x}]")
     try:
         ranges = [_flatten(profile) for profile in [*profiles, *_profiles_of(samples)]]
     except (AttributeError, TypeError, ValueError, OverflowError) as error:

@@ -51,6 +51,16 @@ def test_npy_files_agree_with_numpy(save_model, tmp_path, dtype, x):
     assert_array_equal(np.load(tmp_path / "y.npy"), x.astype(dtype), strict=True)
 
 
+def test_unnamed_files_fill_the_other_inputs_and_none_is_replaced(save_model, tmp_path):
+    model = save_model("m (float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }")
+    np.save(tmp_path / "a.npy", np.float32([5]))
+    np.save(tmp_path / "b.npy", np.float32([3]))
+    run_command("run", model, "-i", "b=b.npy", "-i", "a.npy", cwd=tmp_path)
+    again = run_command("run", model, "-i", "a.npy", "-i", "b=y.npy", cwd=tmp_path, check=False)
+    assert "would replace an input" in again.stderr
+    assert_array_equal(np.load(tmp_path / "y.npy"), [2])
+
+
 def test_output_names_never_become_paths(save_model, tmp_path):
     model = onnx.load(save_model(DENSE, w=W))
     for node, output, name in zip(model.graph.node[1:], model.graph.output, ["../y", "..:y"], strict=True):
