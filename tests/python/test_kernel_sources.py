@@ -8,7 +8,9 @@ import onnx.parser
 import pytest
 import test_edge_cases
 import test_operators
+import test_random_models
 from command import PACKAGE
+from random_models import Draft
 from test_networks import EVERY_NETWORK, source_model
 
 from bench.export import exported
@@ -43,6 +45,13 @@ def test_edge_case(case, capability, save_model):
     path = save_model(onnx.parser.parse_model(case["model"]), **test_edge_cases.arrays(case["initializers"]))
     for precision in case["precisions"]:
         count_compiled(path, precision, capability)
+
+
+@pytest.mark.parametrize("seed", test_random_models.SEEDS[::15])
+def test_random_model(seed, save_model):
+    draft = Draft(seed, rounding=0)
+    model = draft.model(test_random_models.draw(draft))
+    count_compiled(save_model(model), "fp16", 90, [f"{name}={size}" for name, size in draft.symbol_sizes(0).items()])
 
 
 @pytest.mark.parametrize(
