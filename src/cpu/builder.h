@@ -49,7 +49,7 @@ class Builder {
 
   /// The type that the value has in memory.
   DType stored_type(Value value) const;
-  /// The type of the output that the value is, else its own.
+  /// The stored type of the region's output if the value is its only one, else the value's own.
   DType output_type(Value value) const;
   /// Whether the value is a view of something known at build time.
   bool is_constant(Value value) const;
@@ -69,12 +69,14 @@ class Builder {
   /// The same for an f32 value that the outputs read element by element. A lone output is computed over it in place.
   Array define_in_place(Value value);
 
-  /// The instruction of `program` that gives the value. With `rows`, a Reduce is an instruction too.
+  /// A program in the making.
   struct Emission {
     TileProgram program;
-    std::function<bool(Value)> is_reduced;  ///< Whether a value is computed from a Reduce of this program.
-    std::map<std::tuple<int, int, bool>, int> emitted;
+    /// Whether a value is computed from a Reduce that is one of the program's instructions. Null where there are none.
+    std::function<bool(Value)> is_reduced;
+    std::map<std::tuple<int, int, bool>, int> emitted;  ///< By node, result and whether it is per row.
   };
+  /// The instruction that gives the value.
   int emit(Emission& emission, Value value, bool per_row = false);
   /// Emits the outputs of `count` elements that nothing has written yet.
   void emit_outputs(Emission& emission, const Size& count, bool per_row = false);

@@ -85,9 +85,6 @@ void add_padding(Builder& builder, const Array& from, const Array& fill, const A
   });
 }
 
-/// Moving elements in the type that they are written in costs the least, and rounds them no differently.
-DType moved_type(const Builder& builder, const Node& node) { return builder.output_type(node.output()); }
-
 int64_t index_at(const BoundArray& indices, const std::byte* data, int64_t position) {
   return indices.dtype == DType::I64 ? reinterpret_cast<const int64_t*>(data)[position]
                                      : reinterpret_cast<const int32_t*>(data)[position];
@@ -116,7 +113,7 @@ void gather_rows(std::byte* to, const std::byte* from, std::span<const int64_t> 
 }  // namespace
 
 void add_pad(Builder& builder, const Node& node) {
-  const DType dtype = moved_type(builder, node);
+  const DType dtype = builder.output_type(node.output());
   const Array from = builder.view(node.input(0), dtype);
   const Array fill = builder.view(node.input(1), dtype);
   add_padding(builder, from, fill, builder.define(node.output(), dtype), node.attributes().sizes("before"));
@@ -138,7 +135,7 @@ Array padded_image(Builder& builder, Value image, DType dtype, const Window& win
 }
 
 void add_concat(Builder& builder, const Node& node) {
-  const DType dtype = moved_type(builder, node);
+  const DType dtype = builder.output_type(node.output());
   const int64_t axis = node.attributes().integer("axis");
   std::vector<Array> parts;
   for (const Value input : node.inputs()) parts.push_back(builder.view(input, dtype));
@@ -180,7 +177,7 @@ void add_gather(Builder& builder, const Node& node) {
 }
 
 void add_scatter(Builder& builder, const Node& node) {
-  const DType dtype = moved_type(builder, node);
+  const DType dtype = builder.output_type(node.output());
   const Array x = builder.view(node.input(0), dtype);
   const Array rows = builder.dense(node.input(1), node.input(1).dtype());
   const Array updates = builder.dense(node.input(2), dtype);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -14,7 +13,6 @@
 
 namespace kiln::cpu {
 namespace {
-int64_t knob(const char* name, int64_t value) { return getenv(name) ? atoll(getenv(name)) : value; }
 
 /// The power of two nearest to the root of a mean square, or zero for zero.
 float scale_for(double mean_square) {
@@ -118,8 +116,8 @@ class Slab {
 /// rows reads all the weights of its columns.
 struct Cut {
   Cut(int64_t rows, int64_t columns, int64_t threads) {
-    const int64_t kMostRows = knob("P_MR", 136);
-    const int64_t kFewestRows = knob("P_FR", 64);
+    constexpr int64_t kMostRows = 136;
+    constexpr int64_t kFewestRows = 48;
     int64_t count = ceil_divide(rows, kMostRows);
     if (rows >= round_up(count, threads) * kFewestRows) count = round_up(count, threads);
     block_rows = ceil_divide(rows, count);
@@ -169,7 +167,7 @@ class BoundPairedProduct {
 
   void run(const Frame& frame, int64_t row, int64_t rows, int64_t first_panel, int64_t end_panel) const {
     static thread_local Workspace workspace;
-    static const int64_t kRowsAhead = knob("P_RA", 4);
+    constexpr int64_t kRowsAhead = 4;
     auto* paired = workspace.reserve<PairedRow>(rows + 1);
     Integers offsets(rows);
     left_.find(row, offsets);
@@ -207,8 +205,8 @@ bool has_spare_adders(Isa isa) { return isa == Isa::Avx512 && __builtin_cpu_is("
 
 bool try_paired_product(Builder& builder, const Node& node, const Tensor& weights) {
   // Pairing a row has to be repaid by the columns that one job multiplies it with.
-  const int64_t kFewestColumns = knob("P_FC", 96);
-  const int64_t kLeastDepth = knob("P_LD", 96);
+  constexpr int64_t kFewestColumns = 96;
+  constexpr int64_t kLeastDepth = 64;
   const Settings& settings = builder.settings();
   const int64_t depth = weights.shape()[0];
   const int64_t columns = weights.shape()[1];
@@ -218,7 +216,7 @@ bool try_paired_product(Builder& builder, const Node& node, const Tensor& weight
     return false;
 
   const auto slabs = std::make_shared<std::vector<Slab>>();
-  const int64_t slab_depth = round_up(ceil_divide(depth, ceil_divide(depth, knob("P_D", kPairedDepth))), 3);
+  const int64_t slab_depth = round_up(ceil_divide(depth, ceil_divide(depth, kPairedDepth)), 3);
   for (int64_t first = 0; first < depth; first += slab_depth) {
     if (!slabs->emplace_back(first, std::min(slab_depth, depth - first), columns).balance(weights.data<float>()))
       return false;

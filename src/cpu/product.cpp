@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <utility>
 
 #include "cpu/epilogue.h"
 #include "cpu/paired.h"
@@ -14,11 +12,10 @@
 
 namespace kiln::cpu {
 namespace {
-int64_t knob(const char* name, int64_t value) { return getenv(name) ? atoll(getenv(name)) : value; }
 
 using Multiply = decltype(MultiplyKernels::multiply);
 
-constexpr int64_t kMostRows = 384;
+constexpr int64_t kMostRows = 288;
 
 /// A job is a block of rows times one panel. It takes the depth in slabs that stay in the cache while the rows go by,
 /// and that lie in memory in the order of their use, so that each can fetch the next.
@@ -52,20 +49,20 @@ class BoundProduct {
 
   /// Weights that stay in the L2 cache can be read again for each few rows. Others should be read as seldom as can be.
   void choose_blocks() {
-    const int64_t kCachedWeights = knob("K_CW", 64) << 10;
-    constexpr int64_t kTileRows = 24;
-    const int64_t threads = thread_count();
-    is_streamed_ = panels_.size() > kCachedWeights;
-    int64_t blocks = ceil_divide(rows_, is_streamed_ ? knob("K_MR", 288) : knob("K_CR", 96));
+    constexpr int64_t kCachedFloats = 64 << 10;
+    constexpr int64_t kFewestRows = 24;
+    is_streamed_ = panels_.size() > kCachedFloats;
+    int64_t blocks = ceil_divide(rows_, is_streamed_ ? kMostRows : kMostRows / 3);
     // Threads should have equal shares, unless there are so many jobs that it does not matter.
-    while (blocks * panels_.count() % threads != 0 && blocks * panels_.count() < 8 * threads &&
-           rows_ >= (blocks + 1) * kTileRows)
-      ++blocks;
-    block_rows_ = blocks == 1 ? rows_ : std::min(round_up(ceil_divide(rows_, blocks), 6), kMostRows);
+    const int64_t threads = thread_count();
+    const auto is_uneven = [&](int64_t jobs) { return jobs % threads != 0 && jobs < 8 * threads; };
+    while (is_uneven(blocks * panels_.count()) && rows_ >= (blocks + 1) * kFewestRows) ++blocks;
+    block_rows_ = round_up(ceil_divide(rows_, blocks), 6);  // Whole tiles of the widest panel.
   }
 
+  /// Few rows soon use up a slab, so the next one has to be near.
   void choose_slabs(int64_t run_depth) {
-    const int64_t most = block_rows_ <= 32 ? knob("K_SD", 128) : knob("K_LD", 512);
+    const int64_t most = block_rows_ <= 32 ? 128 : 512;
     const int64_t runs = std::ssize(left_.run_offsets());
     const int64_t runs_together = ceil_divide(runs, ceil_divide(runs, std::max<int64_t>(most / run_depth, 1)));
     const int64_t depth = ceil_divide(run_depth, ceil_divide(run_depth, most));

@@ -1,7 +1,6 @@
 #include "cpu/steps.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "cpu/attention.h"
 #include "cpu/movement.h"
@@ -39,7 +38,7 @@ void add_scalar_anchor(Builder& builder, const Node& node) {
 void add_multiplication(Builder& builder, const Node& node) {
   const Settings& settings = builder.settings();
   const bool is_narrow = settings.bf16 != Bf16::None && builder.stored_type(node.input(0)) == DType::BF16;
-  if (settings.isa != Isa::Portable && builder.is_constant(node.input(1)) && !getenv("KILN_LIB")) {
+  if (settings.isa != Isa::Portable && builder.is_constant(node.input(1))) {
     if (is_narrow) {
       // With few rows the weights' way from memory is what counts, and ours are prefetched.
       constexpr int64_t kFewRows = 256;

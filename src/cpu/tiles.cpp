@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "cpu/threads.h"
 
@@ -11,51 +12,14 @@ namespace {
 
 constexpr int kMostOperands = 4;
 
-Block at_row(Block block, int64_t row, int64_t width) {
-  block.data = advanced(block.data, row * block.stride * width);
-  return block;
-}
-
 /// The block itself, or a copy in `spare` if it repeats along its rows.
-Block spread(const Block& block, int64_t width, int64_t rows, int64_t columns, void* spare) {
+Block spread(const Block& block, int64_t width, const Tile& tile, void* spare) {
   if (!block.repeats) return block;
-  BlockCopy{width, rows, columns, columns, 1, block.stride, 0}(spare, block.data);
-  return {spare, columns};
+  BlockCopy{width, tile.rows, tile.columns, tile.columns, 1, block.stride, 0}(spare, block.data);
+  return {spare, tile.columns};
 }
 
 }  // namespace
-
-Reducer::Reducer(Isa isa, Op combine, DType dtype)
-    : kernels_(dtype == DType::F32 ? map_kernels(isa).reduce_by(combine) : ReduceKernels{}),
-      loop_(map_kernels(isa).loop(combine, dtype, dtype)),
-      identity_(identity_of(combine, dtype)) {}
-
-void Reducer::start(void* totals, int64_t count) const {
-  BlockCopy{byte_size(identity_.dtype()), 1, count, 0, 1, 0, 0}(totals, identity_.data());
-}
-
-void Reducer::each_row(void* totals, const Block& block, int64_t rows, int64_t columns) const {
-  if (kernels_.each_row != nullptr) return kernels_.each_row(static_cast<float*>(totals), block, rows, columns);
-  constexpr int64_t kLanes = 64;
-  const int64_t width = byte_size(identity_.dtype());
-  const int64_t lanes = std::min(kLanes, columns);
-  start(totals, rows);
-  for (int64_t row = 0; row < rows; ++row) {
-    std::array<int64_t, kLanes> partial;
-    start(partial.data(), lanes);
-    for (int64_t column = 0; column < columns; column += lanes) {
-      merge(partial.data(), advanced(at_row(block, row, width).data, column * width),
-            std::min(lanes, columns - column));
-    }
-    each_column(advanced(totals, row * width), {partial.data(), 1}, lanes, 1);
-  }
-}
-
-void Reducer::each_column(void* totals, const Block& block, int64_t rows, int64_t columns) const {
-  if (kernels_.each_column != nullptr) return kernels_.each_column(static_cast<float*>(totals), block, rows, columns);
-  const int64_t width = byte_size(identity_.dtype());
-  for (int64_t row = 0; row < rows; ++row) merge(totals, at_row(block, row, width).data, columns);
-}
 
 int TileProgram::add(Instruction instruction) {
   instructions_.push_back(std::move(instruction));
@@ -107,7 +71,6 @@ void TileProgram::write(int value, const Array& to, bool per_row) {
 
 BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns)
     : instructions_(program.instructions_), sources_(instructions_.size()), columns_(columns) {
-  using Kind = TileProgram::Instruction::Kind;
   constexpr int64_t kCachedElements = 32 << 10;
   constexpr int64_t kFewestColumns = 8;
   constexpr int64_t kTransposedColumns = 64;
@@ -149,7 +112,7 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
 
 void BoundTiles::find_streams() {
   for (size_t index = 0; index < instructions_.size(); ++index) {
-    const TileProgram::Instruction& instruction = instructions_[index];
+    const Instruction& instruction = instructions_[index];
     if (instruction.per_row) continue;
     if (instruction.destination >= 0) streams_.push_back({instruction.destination, 0, instruction.width});
     const BoundArray& array = sources_[index].array;
@@ -182,7 +145,12 @@ void BoundTiles::assign_registers() {
   }
 }
 
-int64_t BoundTiles::work() const { return rows_ * columns_ * (std::ssize(instructions_) + 2) / 12; }
+int64_t BoundTiles::work() const {
+  int64_t cycles_for_16 = 2;
+  for (const Instruction& instruction : instructions_)
+    cycles_for_16 += instruction.per_row ? 0 : instruction.kind == Kind::Scalar ? 4 : 2;
+  return rows_ * columns_ * cycles_for_16 / 16;
+}
 
 Block BoundTiles::read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
                        bool must_copy) {
@@ -203,13 +171,27 @@ Block BoundTiles::read(const Source& source, const Frame& frame, const Tile& til
   const int64_t together = tile.columns == columns ? tile.rows : 1;
   for (int64_t row = 0; row < tile.rows; row += together) {
     read_strided(shape, strides, width, data, (tile.row + row) * columns + tile.column, together * tile.columns,
-                 at_row(to, row, width).data);
+                 to.row(row, width));
   }
   return to;
 }
 
+void BoundTiles::compute(const Instruction& instruction, const Block& result, const Block* operands, int64_t rows,
+                         int64_t columns) const {
+  if (instruction.kind == Kind::Reduce) return instruction.reducer.each_row(result.data, operands[0], rows, columns);
+  const size_t count = instruction.operands.size();
+  const auto runs_on = [&](const Block& block) { return block.stride == (block.repeats ? 0 : columns); };
+  if (runs_on(result) && std::all_of(operands, operands + count, runs_on)) columns *= std::exchange(rows, 1);
+  if (instruction.kind == Kind::Vector) return instruction.vector(result, operands, rows, columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    std::array<const void*, 3> from{};
+    for (size_t index = 0; index < count; ++index)
+      from[index] = operands[index].row(row, instructions_[instruction.operands[index]].width);
+    instruction.scalar(result.row(row, instruction.width), from[0], from[1], from[2], columns);
+  }
+}
+
 Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) const {
-  using Kind = TileProgram::Instruction::Kind;
   static thread_local Workspace workspace;
   // The odd size keeps registers from sharing cache sets.
   const int64_t register_bytes = round_up(std::max(kTileElements, tile_columns_) * 8, 4096) + 576;
@@ -218,57 +200,39 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
   std::byte* registers = spares + kMostOperands * register_bytes;
   auto* values = reinterpret_cast<Block*>(spares + file_bytes);
 
-  const auto spread_operand = [&](const Block& block, int value, const Tile& part, size_t spare) {
-    return spread(block, instructions_[value].width, part.rows, part.columns, spares + spare * register_bytes);
-  };
   // Each instruction fetches its share of the next tile, so that memory is busy while the others compute.
   const int64_t elements = tile.rows * tile.columns;
   const int64_t share = round_up(ceil_divide(elements, std::ssize(instructions_)), 16);
   const bool prefetches = !streams_.empty() && (tile.rows == 1 || tile.columns == columns_);
   for (size_t index = 0; index < instructions_.size(); ++index) {
-    const TileProgram::Instruction& instruction = instructions_[index];
     if (prefetches) prefetch(frame, tile.row * columns_ + tile.column + elements + index * share, share);
+    const Instruction& instruction = instructions_[index];
     // Values for each row are computed side by side, as one row.
     const Tile part = instruction.per_row ? Tile{0, 1, tile.row, tile.rows} : tile;
-    const int64_t width = instruction.width;
+    const bool is_written = instruction.destination >= 0;
     Block& result = values[index] = {registers + registers_[index] * register_bytes, part.columns};
-    if (instruction.destination >= 0) {
-      result = {advanced(frame.places[instruction.destination], (part.row * columns_ + part.column) * width), columns_};
+    if (is_written) {
+      result = {
+          advanced(frame.places[instruction.destination], (part.row * columns_ + part.column) * instruction.width),
+          columns_};
     }
-    std::array<Block, kMostOperands> operands{};
-    bool is_one_row = result.stride == part.columns;
+    if (instruction.kind == Kind::Read) {
+      result = read(sources_[index], frame, part, instruction.per_row ? rows_ : columns_, result, is_written);
+      continue;
+    }
+    const bool reads_rows = !instruction.per_row || instruction.kind == Kind::Reduce;
+    const Tile& from = reads_rows ? tile : part;
+    std::array<Block, kMostOperands> operands;
     for (size_t position = 0; position < instruction.operands.size(); ++position) {
-      const int value = instruction.operands[position];
-      Block& operand = operands[position] = values[value];
-      if (instructions_[value].per_row && (!instruction.per_row || instruction.kind == Kind::Reduce)) {
-        operand = {operand.data, operand.repeats ? 0 : 1, true};
-      }
-      if (instruction.kind != Kind::Vector) {
-        operand = spread_operand(operand, value, instruction.kind == Kind::Reduce ? tile : part, position);
-      }
-      is_one_row &= operand.stride == (operand.repeats ? 0 : part.columns);
+      const Instruction& producer = instructions_[instruction.operands[position]];
+      Block& operand = operands[position] = values[instruction.operands[position]];
+      if (producer.per_row && reads_rows) operand = {operand.data, operand.repeats ? 0 : 1, true};
+      if (instruction.kind != Kind::Vector)
+        operand = spread(operand, producer.width, from, spares + position * register_bytes);
     }
-    const int64_t rows = is_one_row ? 1 : part.rows;
-    const int64_t columns = is_one_row ? part.rows * part.columns : part.columns;
-    switch (instruction.kind) {
-      case Kind::Read:
-        result = read(sources_[index], frame, part, instruction.per_row ? rows_ : columns_, result,
-                      instruction.destination >= 0);
-        break;
-      case Kind::Vector: instruction.vector(result, operands.data(), rows, columns); break;
-      case Kind::Reduce: instruction.reducer.each_row(result.data, operands[0], tile.rows, tile.columns); break;
-      case Kind::Scalar:
-        for (int64_t row = 0; row < rows; ++row) {
-          std::array<const void*, 3> from{};
-          for (size_t position = 0; position < instruction.operands.size(); ++position) {
-            from[position] = at_row(operands[position], row, instructions_[instruction.operands[position]].width).data;
-          }
-          instruction.scalar(at_row(result, row, width).data, from[0], from[1], from[2], columns);
-        }
-    }
+    compute(instruction, result, operands.data(), from.rows, from.columns);
   }
-  const int last = static_cast<int>(instructions_.size()) - 1;
-  return wants_result ? spread_operand(values[last], last, tile, 0) : Block{};
+  return wants_result ? spread(values[instructions_.size() - 1], instructions_.back().width, tile, spares) : Block{};
 }
 
 void BoundTiles::cover(const Frame& frame, const Tile& part) const {

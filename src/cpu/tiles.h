@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "cpu/recipe.h"
-#include "cpu/simd/map.h"
-#include "eval/elementwise.h"
+#include "cpu/reducer.h"
 
 namespace kiln::cpu {
 
@@ -16,28 +15,6 @@ inline constexpr int64_t kTileElements = 4096;
 struct Tile {
   int64_t row, rows;
   int64_t column, columns;
-};
-
-/// Combines the elements of dense blocks of any type.
-class Reducer {
- public:
-  Reducer() = default;
-  Reducer(Isa isa, Op combine, DType dtype);
-
-  void start(void* totals, int64_t count) const;
-  /// Combines `count` elements into as many totals.
-  void merge(void* totals, const void* elements, int64_t count) const {
-    loop_(totals, totals, elements, nullptr, count);
-  }
-  /// Sets one total for each row.
-  void each_row(void* totals, const Block& block, int64_t rows, int64_t columns) const;
-  /// Combines each column into its total.
-  void each_column(void* totals, const Block& block, int64_t rows, int64_t columns) const;
-
- private:
-  ReduceKernels kernels_{};
-  ElementwiseLoop loop_ = nullptr;
-  Tensor identity_;
 };
 
 /// A list of instructions, each named by its position. One that is `per_row` has one element for each row, and is
@@ -93,12 +70,15 @@ class BoundTiles {
   /// About how many cycles all tiles take.
   int64_t work() const;
 
-  /// Gives the last instruction's result, never repeated along rows, which lasts until this thread's next run.
+  /// If it is wanted, gives the last instruction's result. That does not repeat, and lasts until the thread's next run.
   Block run(const Frame& frame, const Tile& tile, bool wants_result = false) const;
   /// Runs a part of the matrix of any size.
   void cover(const Frame& frame, const Tile& part) const;
 
  private:
+  using Instruction = TileProgram::Instruction;
+  using Kind = Instruction::Kind;
+
   /// An array's axes, merged. Where `is_matrix`, the last holds the columns and the others the rows.
   struct Source {
     BoundArray array;
@@ -115,10 +95,12 @@ class BoundTiles {
   void assign_registers();
   void find_streams();
   void prefetch(const Frame& frame, int64_t first, int64_t count) const;
+  void compute(const Instruction& instruction, const Block& result, const Block* operands, int64_t rows,
+               int64_t columns) const;
   static Block read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
                     bool must_copy);
 
-  const std::vector<TileProgram::Instruction>& instructions_;
+  const std::vector<Instruction>& instructions_;
   std::vector<Source> sources_;
   std::vector<Stream> streams_;
   std::vector<int> registers_;

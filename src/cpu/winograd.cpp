@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "cpu/epilogue.h"
 #include "cpu/panels.h"
@@ -13,7 +12,6 @@
 
 namespace kiln::cpu {
 namespace {
-int64_t knob(const char* name, int64_t value) { return getenv(name) ? atoll(getenv(name)) : value; }
 
 /// [batch, slices, height, width, channels], with one slice for an image of two spatial axes.
 struct Volume {
@@ -87,17 +85,19 @@ class BoundWinograd {
         taps_(Volume(evaluate(node.input(1).shape())).slices),
         before_(evaluate(node.attributes().sizes("before"), sizes)) {
     before_.insert(before_.begin(), 3 - before_.size(), 0);
-    const int64_t kCachedFloats = knob("W_CF", 128) << 10;
-    const int64_t kFewestRows = knob("W_FR", 24);
+    constexpr int64_t kCachedFloats = 128 << 10;
+    constexpr int64_t kFewestRows = 24;
+    constexpr int64_t kSharedRows = 64;  // For each thread.
+    constexpr int64_t kMostSlices = 16;
     const int64_t rows_that_fit = kCachedFloats / (kPatchPoints * (input_.channels + output_.channels));
     const int64_t rows = patches() * output_.slices;
     shares_phases_ = rows_that_fit < kFewestRows || rows < kFewestRows * thread_count();
     const int64_t chunk_rows =
-        shares_phases_ ? knob("W_SR", 64) * thread_count() : std::min(rows_that_fit, ceil_divide(rows, thread_count()));
+        shares_phases_ ? kSharedRows * thread_count() : std::min(rows_that_fit, ceil_divide(rows, thread_count()));
     const auto evenly = [](int64_t count, int64_t most) {
       return ceil_divide(count, ceil_divide(count, std::max<int64_t>(most, 1)));
     };
-    chunk_slices_ = evenly(output_.slices, knob("W_CS", 16));
+    chunk_slices_ = evenly(output_.slices, kMostSlices);
     chunk_patches_ = evenly(patches(), chunk_rows / chunk_slices_);
   }
 
@@ -201,8 +201,8 @@ bool suits_winograd(const Node& node, const Settings& settings) {
   const Volume filter(evaluate(node.input(1).shape()));
   if (window.strides != ones || window.dilations != ones || filter.height != 3 || filter.width != 3) return false;
   // The transforms are not repaid with few channels, nor the fourfold weights with few patches.
-  const int64_t kFewestChannels = 12;
-  const int64_t kFewestPatches = knob("W_FP", 9);
+  constexpr int64_t kFewestChannels = 12;
+  constexpr int64_t kFewestPatches = 9;
   Integers shape = largest_shape(node.output().shape(), settings.optimum);
   for (int64_t& size : shape) size = std::min<int64_t>(size, 1024);
   const Volume output(shape);

@@ -13,6 +13,9 @@ struct Block {
   void* data;
   int64_t stride;
   bool repeats = false;
+
+  /// Where a row starts, for elements of `width` bytes.
+  void* row(int64_t index, int64_t width) const { return static_cast<char*>(data) + index * stride * width; }
 };
 
 /// The result may be one of the operands.

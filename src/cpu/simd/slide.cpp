@@ -46,17 +46,19 @@ HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t ch
           if constexpr (kCombine == Op::Multiply) {
             total = hn::MulAdd(x, weights[tap], total);
           } else {
-            total = kCombine == Op::Add ? total + x : maximum(x, total);
+            total = kCombine == Op::Add ? total + x : maximum(total, x);
           }
         }
       }
     }
   }
   const Vector bias = load_bias(window.finish, lanes, channel);
+  int64_t offset = pixel * channels + channel;
   KILN_UNROLL
-  for (int index = 0; index < kPixels; ++index) {
+  for (int index = 0; index < kPixels; ++index, offset += channels) {
     if (!kIsInside && pixel + index >= window.pixels) break;
-    store_finished(totals[index] + bias, window.finish, lanes, window.result, (pixel + index) * channels + channel);
+    if (kIsInside) __builtin_prefetch(window.result + window.pixels * channels + offset, 1, 2);
+    store_finished(totals[index] + bias, window.finish, lanes, window.result, offset);
   }
 }
 
@@ -79,7 +81,8 @@ void slide(const LineWindow& given) {
 
 SlideKernel choose(Op combine, int64_t taps, int64_t stride, int64_t dilation) {
   if (combine == Op::Add) return slide<Op::Add>;
-  if (combine == Op::Maximum) return slide<Op::Maximum>;
+  if (combine == Op::Maximum)
+    return dilation == 1 && stride == 2 && taps == 3 ? slide<Op::Maximum, 3, 2> : slide<Op::Maximum>;
   if constexpr (HWY_TARGET <= HWY_AVX2) {
     if (dilation == 1 && stride == 1 && taps == 3) return slide<Op::Multiply, 3, 1>;
     if (dilation == 1 && stride == 2 && taps == 3) return slide<Op::Multiply, 3, 2>;
