@@ -4,7 +4,6 @@ import numpy as np
 from onnx import TensorProto
 from random_models import need
 
-WIDTHS = (1, 2, 3, 4, 6, 8, 8, 16, 16, 24, 32, 33, 64)
 LAYERS = []
 
 
@@ -17,9 +16,7 @@ def first_input(g):
     rank = g.pick(1, 2, 3, 3, 3, 4, 4, 4, 4, 5)
     channels = 1 if rank > 3 or g.chance(0.3) else rank - 1
     other = [g.symbol() if g.chance(0.6) else g.pick(1, 4, 5, 8) for _ in range(rank)]
-    return g.input(
-        [g.pick(*WIDTHS[: 8 if rank > 4 else -1]) if axis == channels else other[axis] for axis in range(rank)]
-    )
+    return g.input([g.pick(*g.widths) if axis == channels else other[axis] for axis in range(rank)])
 
 
 def any_axis(g, x):
@@ -95,7 +92,7 @@ def convolution(g, x, values):
     shape = window(g, x)
     need(channels := x.fixed(1))
     groups = g.pick(1, 1, 1, channels, 2 - channels % 2)
-    width = g.pick(*WIDTHS) if groups == 1 else g.pick(1, 1, 2, 4)
+    width = g.pick(*g.widths) if groups == 1 else g.pick(1, 1, 2, 4)
     transposed = g.chance(0.2)
     sizes = (channels, width) if transposed else (width * groups, channels // groups)
     taps = shape["kernel_shape"]
@@ -136,14 +133,14 @@ def project(g, x, width):
 
 @layer
 def dense(g, x, values):
-    return epilogue(g, project(g, x, g.pick(*WIDTHS)), values)
+    return epilogue(g, project(g, x, g.pick(*g.widths)), values)
 
 
 @layer
 def product(g, x, values):
     need(x.rank >= 2)
     batch = [x.sizes(axis) if g.chance(0.7) else 1 for axis in range(x.rank - 2)]
-    y = g.input([*batch, g.pick(g.symbol(), *WIDTHS), x.sizes(-1)]) if g.chance() else x
+    y = g.input([*batch, g.pick(g.symbol(), *g.widths), x.sizes(-1)]) if g.chance() else x
     left, right = g.pick((x, y), (y, x))
     swapped = g("Transpose", right, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
     return epilogue(g, g("Mul", g("MatMul", left, swapped), 0.25), values)
@@ -155,7 +152,7 @@ def attention(g, x, values):
     if x.rank != 3:
         length = g("ReduceProd", g("Shape", x, start=1, end=-1))
         x = reshape(g, x, size_of(g, x, 0), length, size_of(g, x, -1))
-    heads, depth = g.pick(1, 2, 3), g.pick(4, 8, 16, 20, 32)
+    heads, depth = g.pick(1, 2, 3), g.pick(4, 8, 16, 20, 32, 64)
     memory = g.input([x.sizes(0), g.symbol(), 8]) if g.chance(0.3) else x
 
     def split(source, perm):

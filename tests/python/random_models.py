@@ -17,7 +17,6 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as Unimpl
 
 REFUSALS = (Fail, InvalidArgument, InvalidGraph, RuntimeException, Unimplemented)
 DISTURBED_RUNS = 3
-MOST_ELEMENTS = 60000
 # Their results are exact in every precision if their operands are, so something discrete may depend on them.
 EXACT = {"Cast", "Compress", "Concat", "Expand", "Gather", "Pad", "Relu", "Reshape", "Slice", "Transpose", "Where"}
 OPTIONS = onnxruntime.SessionOptions()
@@ -72,6 +71,11 @@ class Draft:
     def __init__(self, seed, rounding):
         self.random = np.random.default_rng(seed)
         self.rounding = rounding
+        # One model in five is large enough for several tiles, blocks and threads.
+        large = seed % 5 == 4
+        self.most_elements = 400_000 if large else 60_000
+        self.lengths = [2, 3, 9, 14, 28, 33, 67] if large else [2, 3, 4, 5, 7, 8, 12, 17]
+        self.widths = [3, 16, 32, 40, 64, 64, 96, 128, 130, 264] if large else [1, 2, 3, 4, 6, 8, 8, 16, 16, 24, 32, 33]
         self.feeds = {feed: {} for feed in range(4)}
         self.symbols, self.nodes, self.inputs, self.weights = {}, [], [], []
 
@@ -87,7 +91,7 @@ class Draft:
         return sorted(self.random.permutation(count)[: self.random.integers(count) + 1].tolist())
 
     def symbol(self):
-        first, second = self.random.choice([2, 3, 4, 5, 7, 8, 12, 17], 2, replace=False)
+        first, second = self.random.choice(self.lengths, 2, replace=False)
         return {0: first, 1: second, 2: self.pick(1, 1, second), 3: self.pick(0, first)}
 
     def input(self, sizes, make=None):
@@ -95,7 +99,7 @@ class Draft:
         make = make or (lambda shape, feed: (self.random.integers(-16, 17, shape) / 8).astype(np.float32))
         sizes = [size if isinstance(size, dict) else dict.fromkeys(self.feeds, size) for size in sizes]
         shapes = {feed: [int(size[feed]) for size in sizes] for feed in self.feeds}
-        need(all(np.prod(shape) <= MOST_ELEMENTS for shape in shapes.values()))
+        need(all(np.prod(shape) <= self.most_elements for shape in shapes.values()))
         runs = {feed: [np.asarray(make(shape, feed))] * (1 + DISTURBED_RUNS) for feed, shape in shapes.items()}
         value = Value(f"x{len(self.inputs)}", runs, True)
         for feed, arrays in self.feeds.items():
@@ -110,7 +114,7 @@ class Draft:
         return Value(self.weights[-1].name, {feed: [array] * (1 + DISTURBED_RUNS) for feed in self.feeds}, exact)
 
     def weight(self, *shape, depth=1):
-        need(None not in shape and np.prod(shape) <= MOST_ELEMENTS)
+        need(None not in shape and np.prod(shape) <= self.most_elements)
         return self.constant(np.asarray(self.random.standard_normal(shape) / np.sqrt(depth or 1), np.float32), False)
 
     def disturb(self, array):
@@ -144,7 +148,7 @@ class Draft:
                 x.name: self.disturb(x.runs[feed][run]) if run and not x.exact else x.runs[feed][run] for x in operands
             }
             results += session.run(None, arrays)
-            need(results[-1].size <= MOST_ELEMENTS and np.all(np.abs(results[-1]) < 1000))
+            need(results[-1].size <= self.most_elements and np.all(np.abs(results[-1]) < 1000))
         # It does not check the shapes of empty parts either.
         if op == "Concat":
             need(

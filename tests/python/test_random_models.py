@@ -37,7 +37,9 @@ def test_random_model(device, save_model, seed):
     outputs = draw(draft)
     model = draft.model(outputs)
     print(precision, onnx.printer.to_text(model.graph))
-    samples = [draft.feeds[0]] if draft.chance(0.8) else []
+    # Sizes that must match a count of data cannot be guessed.
+    needs_sample = any(node.op_type == "Compress" for node in draft.nodes)
+    samples = [draft.feeds[0]] if draft.chance(0.8) or needs_sample else []
     engine = tensorkiln.compile(save_model(model), device, precision, samples=samples, threads=draft.pick(1, 1, 3))
     for feed, inputs in [*draft.feeds.items(), (0, draft.feeds[0])]:
         results = engine.run(inputs)
