@@ -30,9 +30,9 @@ Log throttled(Log log) {
   };
 }
 
-EngineFile import_model(const std::string& path, const Log& log) {
-  const std::unique_ptr<Graph> graph = import_graph(path);
-  log(Severity::Progress, "simplifying the graph");
+EngineFile import_model(const std::string& path, const EngineOptions& options) {
+  const std::unique_ptr<Graph> graph = import_graph(path, options.profiles);
+  options.log(Severity::Progress, "simplifying the graph");
   canonicalize(*graph);
   return EngineFile::from_graph(*graph);
 }
@@ -44,7 +44,7 @@ std::unique_ptr<Engine> build(const std::string& path, bool is_engine, EngineOpt
   options.log = throttled(std::move(options.log));
   const std::shared_ptr<Backend> backend = open_backend(options.device, options.log);
   auto engine =
-      std::make_unique<Engine>(is_engine ? EngineFile::read(path) : import_model(path, options.log), backend, options);
+      std::make_unique<Engine>(is_engine ? EngineFile::read(path) : import_model(path, options), backend, options);
   options.log(Severity::Info, format("built {} for {} ({}) in {}, in {:.2f} s", path, device_name(backend->device()),
                                      backend->describe().at(0).second, engine->precision(),
                                      std::chrono::duration<double>(Clock::now() - start).count()));

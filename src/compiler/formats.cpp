@@ -1,6 +1,7 @@
 #include "compiler/formats.h"
 
 #include "import/onnx/importer.h"
+#include "import/tensorflow/importer.h"
 
 namespace kiln {
 namespace {
@@ -15,12 +16,21 @@ constexpr Format kFormats[] = {
     {[](const std::string& path) { return path.ends_with(".onnx"); }, import_onnx},
 };
 
+InputRanks ranks_in(const std::vector<Profile>& profiles) {
+  InputRanks ranks;
+  for (const Profile& profile : profiles) {
+    for (const auto& [name, range] : profile) ranks.emplace(name, range.optimum.size());
+  }
+  return ranks;
+}
+
 }  // namespace
 
-std::unique_ptr<Graph> import_graph(const std::string& path) {
+std::unique_ptr<Graph> import_graph(const std::string& path, const std::vector<Profile>& profiles) {
   for (const Format& format : kFormats) {
     if (format.claims(path)) return format.import(path);
   }
+  if (is_tensorflow_model(path)) return import_tensorflow(path, ranks_in(profiles));
   return import_onnx(path);  // Download caches keep files under names that say nothing.
 }
 

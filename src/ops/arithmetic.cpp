@@ -9,12 +9,6 @@
 namespace kiln {
 namespace {
 
-/// log(1 + x). Dividing by the rounded sum less one cancels its rounding error.
-Value log_one_plus(Value x) {
-  const Value sum = x + 1;
-  return select(equal(sum, 1), x, log(sum) * select(less(x, 1), x / (sum - 1), 1));
-}
-
 Value with_sign_of(Value x, Value magnitude) { return select(less(x, 0), -magnitude, magnitude); }
 
 }  // namespace
@@ -43,6 +37,12 @@ Value floor_modulo(Value a, Value b) {
 Value power(Value base, Value exponent) {
   const DType dtype = !is_float(base.dtype()) && is_float(exponent.dtype()) ? DType::F64 : base.dtype();
   return cast(binary(Op::Power, cast(base, dtype), cast(exponent, dtype)), base.dtype());
+}
+
+// Dividing by the rounded sum less one cancels its rounding error.
+Value log_one_plus(Value x) {
+  const Value sum = x + 1;
+  return select(equal(sum, 1), x, log(sum) * select(less(x, 1), x / (sum - 1), 1));
 }
 
 Value tan(Value x) { return unary(Op::Sin, x) / unary(Op::Cos, x); }

@@ -21,6 +21,7 @@ Value floor_modulo(Value a, Value b);
 /// The result has the type of `base`, whatever that of `exponent`.
 Value power(Value base, Value exponent);
 
+Value log_one_plus(Value x);
 Value tan(Value x);
 Value asin(Value x);
 Value acos(Value x);

@@ -68,6 +68,10 @@ Value fold_inside(Value positions, const Size& length, Border border) {
   const auto number = [&](const Size& size) { return size_scalar(positions.graph(), size); };
   if (border == Border::Edge) return clamp(positions, 0, number(length - 1));
   if (border == Border::Wrap) return binary(Op::Remainder, positions, number(length));  // A gather wraps the negative.
+  if (border == Border::Symmetric) {
+    const Value phase = binary(Op::Remainder, maximum(positions, -1 - positions), number(length * 2));
+    return minimum(phase, number(length * 2 - 1) - phase);
+  }
   const Value period = number(length * 2 - 2);
   const Value phase = binary(Op::Remainder, absolute(positions), period);
   return minimum(phase, period - phase);

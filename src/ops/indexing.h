@@ -28,7 +28,8 @@ Value one_hot(Value indices, const Size& depth, int64_t axis);
 Value triangle(Value x, Value diagonal, bool upper);
 Value running_sum(Value x, int64_t axis, bool exclusive, bool reverse);
 
-enum class Border { Edge, Reflect, Wrap };
+/// Symmetric repeats the cell at the edge, and Reflect does not.
+enum class Border { Edge, Reflect, Symmetric, Wrap };
 /// Pads with elements of `x` itself. Negative amounts crop first.
 Value pad_from_within(Value x, const Shape& before, const Shape& after, Border border);
 

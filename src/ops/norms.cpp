@@ -13,9 +13,9 @@ Value scale_channels(Value x, Value scale, Value bias) {
   return x * one_for_each(cast(scale, x.dtype()), x, 1, "scale") + one_for_each(cast(bias, x.dtype()), x, 1, "bias");
 }
 
-Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon) {
+Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon, int64_t axis) {
   const auto channels = [&](Value vector, std::string_view role) {
-    return one_for_each(cast(vector, x.dtype()), x, 1, role);
+    return one_for_each(cast(vector, x.dtype()), x, axis, role);
   };
   const Value factor = channels(scale, "scale") / sqrt(channels(variance, "variance") + epsilon);
   return x * factor + (channels(bias, "bias") - channels(mean, "mean") * factor);

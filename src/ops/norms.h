@@ -7,8 +7,8 @@ namespace kiln {
 
 /// x * scale + bias, with one entry of each for a channel.
 Value scale_channels(Value x, Value scale, Value bias);
-/// With stored statistics.
-Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon);
+/// With stored statistics, and the channels on any axis.
+Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon, int64_t axis = 1);
 /// These three use the statistics of `x` itself, and leave the scale and bias to `scale_channels`.
 Value batch_norm(Value x, double epsilon);
 Value instance_norm(Value x, double epsilon);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "base/tensor.h"
+
+namespace kiln::tensorflow {
+
+/// A tensor bundle: PREFIX.index, a sorted table of keys, and PREFIX.data-S-of-N, which hold the elements.
+class Checkpoint {
+ public:
+  explicit Checkpoint(std::string prefix);
+
+  /// Verifies the checksum. The tensor may alias a mapping of its file, which it keeps alive.
+  Tensor read(std::string_view key);
+
+ private:
+  const MappedFile& shard(int64_t number);
+
+  std::string prefix_;
+  MappedFile index_;
+  std::map<std::string, std::string_view, std::less<>> entries_;
+  std::map<int64_t, MappedFile> shards_;
+};
+
+}  // namespace kiln::tensorflow

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <set>
+
+#include "import/tensorflow/checkpoint.h"
+#include "import/tensorflow/flow.h"
+
+namespace kiln::tensorflow {
+
+inline bool is_variable(std::string_view op) { return op == "VarHandleOp" || op == "VariableV2" || op == "Variable"; }
+
+/// Finds each variable's key in the checkpoint as TensorFlow's own loader does: from the graph that restores them.
+class Variables {
+ public:
+  Variables(const Model& model, Flow& flow, const std::string& checkpoint_prefix);
+
+  /// Fails if the variable has no stored value, or if the model changes it.
+  Tensor read(Site variable);
+
+ private:
+  std::string checkpoint_prefix_;
+  std::optional<Checkpoint> checkpoint_;
+  std::map<Site, std::string_view> keys_;
+  std::set<Site> changed_;
+};
+
+}  // namespace kiln::tensorflow
