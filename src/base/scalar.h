@@ -35,8 +35,10 @@ template <typename T> T either(T a, T b) { return T(a | b); }
 template <typename T> T differ(T a, T b) { return T(a ^ b); }
 
 // A NaN on either side wins.
+// NOLINTBEGIN(misc-redundant-expression): only a NaN differs from itself.
 template <typename T> T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <typename T> T maximum(T a, T b) { return a > b || a != a ? a : b; }
+// NOLINTEND(misc-redundant-expression)
 // clang-format on
 
 /// Integers truncate. A zero divisor gives zero, and nothing traps.
@@ -60,6 +62,7 @@ template <typename T>
 T power(T base, T exponent) {
   if (kIsSigned<T> && exponent < T(0)) return absolute(base) != T(1) ? T(0) : exponent % 2 == 0 ? T(1) : base;
   unsigned long long result = 1;
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): the sign is meant to extend.
   for (auto factor = static_cast<unsigned long long>(base); exponent != T(0); exponent = T(exponent / 2)) {
     if (exponent % 2 != 0) result *= factor;
     factor *= factor;

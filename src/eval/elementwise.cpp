@@ -20,7 +20,7 @@ To convert(From x) {
     using Limits = std::numeric_limits<To>;
     if (x >= static_cast<From>(Limits::max())) return Limits::max();
     if (x <= static_cast<From>(Limits::min())) return Limits::min();
-    return x == x ? static_cast<To>(x) : To(0);
+    return std::isnan(x) ? To(0) : static_cast<To>(x);
   } else {
     return static_cast<To>(x);
   }
