@@ -4,6 +4,7 @@
 #include "passes/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/axes.h"
 #include "passes/canonical.h"
@@ -66,12 +67,26 @@ std::optional<Scores> parse_masked(const Node& node, int depth) {
   return std::nullopt;
 }
 
+/// (key . query)^T = query^T . key^T, which is how an einsum may order its operands.
+std::optional<Scores> parse_transposed(Value x) {
+  const Value product = operand_of(x);
+  if (product.op() != Op::MatMul || !product.has_one_user() || operand_of(product, 1).rank() != x.rank()) {
+    return std::nullopt;
+  }
+  Integers swap = first_axes(x.rank());
+  std::iter_swap(swap.end() - 2, swap.end() - 1);
+  if (permutation_of(x) != swap) return std::nullopt;
+  const Values operands{permuted(operand_of(product, 1), swap), permuted(operand_of(product, 0), swap)};
+  return Scores{&x.graph().add(Op::MatMul, operands)};
+}
+
 std::optional<Scores> parse_scores(Value x, int depth) {
   const Node& node = x.producer();
   if (depth > kMostSteps || !x.has_one_user()) return std::nullopt;
   if (node.op() == Op::MatMul) return node.input(1).rank() == x.rank() ? std::optional(Scores{&node}) : std::nullopt;
   if (node.op() == Op::Add || node.op() == Op::Subtract) return parse_biased(node, depth);
   if (node.op() == Op::Select) return parse_masked(node, depth);
+  if (node.op() == Op::Transpose) return parse_transposed(x);
   const std::optional<double> scale = scale_of(node);
   if (!scale && !regroups_matrices(x)) return std::nullopt;
   std::optional<Scores> scores = parse_scores(node.input(0), depth + 1);
@@ -91,6 +106,35 @@ std::optional<Value> before_nan_guard(Value x) {
   const bool is_private = test.has_one_user() && weights.users().size() == 3 && !weights.is_output();
   return is_guard && is_private ? std::optional(weights) : std::nullopt;
 }
+
+/// Weights that are set to zero where a condition is not `visible`. Keras masks them so, besides the scores.
+struct MaskedWeights {
+  Value weights;
+  Value condition;
+  bool visible;
+
+  static std::optional<MaskedWeights> of(Value x) {
+    for (const size_t side : {0, 1}) {
+      if (x.op() == Op::Select && known_scalar(operand_of(x, 2 - side)) == 0) {
+        return MaskedWeights{operand_of(x, 1 + side), operand_of(x), side == 0};
+      }
+      if (x.op() == Op::Multiply && operand_of(x, side).op() == Op::Cast) {
+        return MaskedWeights{operand_of(x, 1 - side), operand_of(operand_of(x, side)), true};
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// If the bias masks the same scores, only rows that are all masked change. They become zero, as under this bias.
+  std::optional<Value> infinite_bias(Value bias) const {
+    const size_t hidden = visible ? 2 : 1;
+    if (!bias || bias.op() != Op::Select || operand_of(bias) != condition) return std::nullopt;
+    if (!(known_scalar(operand_of(bias, hidden)).value_or(0) <= kMaskingScore)) return std::nullopt;
+    Values operands = bias.producer().inputs();
+    operands[hidden] = scalar(bias.graph(), -INFINITY, DType::F32);
+    return remake(bias.producer(), operands);
+  }
+};
 
 /// How many heads a model has merged into the first axis of its queries.
 Size merged_heads(Value query) {
@@ -116,15 +160,21 @@ std::optional<Value> find_attention(const Node& node) {
   Value weights = node.input(0);
   while (regroups_matrices(weights) && weights.has_one_user()) weights = operand_of(weights);
   if (!weights.has_one_user()) return std::nullopt;
-  if (const std::optional<Value> unguarded = before_nan_guard(weights)) {
-    weights = *unguarded;
-    options.zero_masked_rows = true;
-  }
+  const std::optional<Value> unguarded = before_nan_guard(weights);
+  const std::optional<MaskedWeights> masked = unguarded ? std::nullopt : MaskedWeights::of(weights);
+  if (masked && (!masked->weights.has_one_user() || masked->weights.type() != weights.type())) return std::nullopt;
+  options.zero_masked_rows = unguarded || masked;
+  weights = masked ? masked->weights : unguarded.value_or(weights);
   if (weights.op() != Op::Softmax || combined_axes(weights.producer()) != Integers{weights.rank() - 1}) {
     return std::nullopt;
   }
-  const std::optional<Scores> scores = parse_scores(operand_of(weights), 0);
+  std::optional<Scores> scores = parse_scores(operand_of(weights), 0);
   if (!scores) return std::nullopt;
+  if (masked) {
+    const std::optional<Value> bias = masked->infinite_bias(scores->bias);
+    if (!bias) return std::nullopt;
+    scores->bias = *bias;
+  }
   options.scale = scores->scale;
 
   const Value query = scores->product->input(0), key = scores->product->input(1), value = node.input(1);

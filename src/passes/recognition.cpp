@@ -85,8 +85,10 @@ std::optional<Cubic> cubic_in(Value x, Value expression, int depth = 0) {
   if (expression == x) return Cubic{0, 1};
   if (const std::optional<double> number = number_in(expression)) return Cubic{*number};
   const Op op = expression.op();
-  if (depth == kDeepestExpression || (op != Op::Add && !is_product(expression.producer()))) return std::nullopt;
+  const bool is_arithmetic = op == Op::Add || op == Op::Negate || is_product(expression.producer());
+  if (depth == kDeepestExpression || !is_arithmetic) return std::nullopt;
   std::optional<Cubic> a = cubic_in(x, operand_of(expression, 0), depth + 1);
+  if (a && op == Op::Negate) return multiply_cubics(*a, {-1});
   const std::optional<Cubic> b = a ? cubic_in(x, operand_of(expression, 1), depth + 1) : std::nullopt;
   if (!b) return std::nullopt;
   if (op == Op::Multiply) return multiply_cubics(*a, *b);
@@ -205,7 +207,10 @@ std::optional<Reduction> as_difference_of_moments(Value value) {
   if (value.op() != Op::Subtract) return std::nullopt;
   const std::optional<Value> mean = root_of_square(operand_of(value, 1));
   const std::optional<Reduction> second = as_mean_square(operand_of(value));
-  return mean && as_mean(*mean) == second ? second : std::nullopt;
+  if (!mean || !second || as_mean(*mean) != second) return std::nullopt;
+  // For accuracy, the moments may be those of x - mean(x), which has the same variance.
+  const std::optional<Reduction> uncentred = as_deviation(second->x);
+  return uncentred && uncentred->axes == second->axes ? uncentred : second;
 }
 
 /// Takes from the factors the one that, divided by sqrt(spread), is normalised.

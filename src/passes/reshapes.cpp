@@ -83,8 +83,18 @@ std::optional<Value> delay_past_combining(const Node& node) {
   return remake_combining(node, reshape(source, unmerged->shape), axes);
 }
 
+/// The same for a Reshape that splits a projection into heads: the bias belongs with the product.
+std::optional<Value> delay_past_bias(const Node& node) {
+  if (node.op() != Op::Add || node.input(0).op() != Op::Reshape || !node.input(1).is_constant()) return std::nullopt;
+  const Value split = node.input(0), projected = operand_of(split);
+  const bool is_private = split.has_one_user() && projected.has_one_user();
+  if (!is_private || !is_projection(projected.producer()) || split.type() != node.output().type()) return std::nullopt;
+  const Value bias = reshape_operand(node.input(1), split.shape(), projected.shape());
+  return bias.count() == projected.size(-1) ? std::optional(remake(node, {projected, bias})) : std::nullopt;
+}
+
 }  // namespace
 
-Rewrites reshape_rewrites() { return {delay_past_pointwise, delay_past_combining}; }
+Rewrites reshape_rewrites() { return {delay_past_pointwise, delay_past_combining, delay_past_bias}; }
 
 }  // namespace kiln

@@ -72,6 +72,35 @@ TEST(FindAttention, MaskThatSelects) {
   )"));
 }
 
+TEST(FindAttention, TransposedProduct) {
+  EXPECT_TRUE(canonicalizes(kHeads, mixing(R"(
+    %left = transpose %k permutation=(0, 2, 1, 3)
+    %right = transpose %q permutation=(0, 2, 3, 1)
+    %swapped = matmul %left, %right
+    %scores = transpose %swapped permutation=(0, 1, 3, 2)
+  )"),
+                            R"(
+    %y = attention %q, %k, %v scale=1.0 causal=0 zero_masked_rows=0
+  )"));
+}
+
+TEST(FindAttention, WeightsMaskedLikeTheScores) {
+  for (const std::string masking : {"select %mask, %weights, %zero", "multiply %weights, %factor"}) {
+    EXPECT_TRUE(canonicalizes(kHeads, R"(
+      %factor = cast %mask dtype=f32
+      %scores = select %mask, %product, %lowest
+      %weights = softmax %scores axis=3
+      %masked = )" + masking + R"(
+      %mixed = matmul %masked, %values
+      %y = transpose %mixed permutation=(0, 2, 1, 3)
+    )",
+                              R"(
+      %bias = select %mask, %zero, %never
+      %y = attention %q, %k, %v, %bias scale=1.0 causal=0 zero_masked_rows=1
+    )"));
+  }
+}
+
 TEST(FindAttention, MildFillIsNoMask) {
   EXPECT_TRUE(is_canonical(kHeads, mixing(R"(
     %scores = select %mask, %product, %half

@@ -40,6 +40,22 @@ TEST(Gelu, HalvedLast) {
   )"));
 }
 
+TEST(Gelu, ThroughErfc) {
+  EXPECT_TRUE(canonicalizes(kRows, R"(
+    %root = constant f32[] {0.70710678}
+    %negated = negate %x
+    %a = multiply %negated, %root
+    %b = negate %a
+    %curve = erf %b
+    %gate = add %curve, %one
+    %halved = multiply %x, %half
+    %y = multiply %halved, %gate
+  )",
+                            R"(
+    %y = gelu %x tanh=0
+  )"));
+}
+
 TEST(Gelu, InsideALargerProduct) {
   EXPECT_TRUE(canonicalizes(kRows, R"(
     %root = constant f32[] {0.70710678}
@@ -144,6 +160,21 @@ TEST(Normalize, FromMoments) {
     %exponent = negate %half
     %inverse = power %padded, %exponent
     %y = multiply %deviation, %inverse
+  )",
+                            R"(
+    %y = normalize %x axes=(1) epsilon=0.5 centred=1
+  )"));
+}
+
+TEST(Normalize, FromMomentsOfTheDeviation) {
+  EXPECT_TRUE(canonicalizes(kMoments, R"(
+    %rest = reduce %deviation axes=(1) combine=add
+    %drift = divide %rest, %four
+    %square = multiply %drift, %drift
+    %difference = subtract %variance, %square
+    %padded = add %difference, %half
+    %root = sqrt %padded
+    %y = divide %deviation, %root
   )",
                             R"(
     %y = normalize %x axes=(1) epsilon=0.5 centred=1

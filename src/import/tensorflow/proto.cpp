@@ -104,7 +104,8 @@ bool may_be_output(const NodeDef& node) {
 
 /// The type of a node's result, if that is a float. The graph alone would not show a 16-bit one.
 int64_t float_type_of(const NodeDef& node) {
-  for (const std::string_view attribute : {"DstT", "dtype", "Tparams", "T"}) {
+  if (node.op == "ResizeBilinear") return 0;  // It gives float32, whatever it takes.
+  for (const std::string_view attribute : {"DstT", "Tout", "dtype", "Tparams", "T"}) {
     if (const std::optional<int64_t> type = node.number(attribute, kType)) return *type;
   }
   return 0;
