@@ -6,6 +6,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 HAS_GPU := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 
 VENV := $(CURDIR)/.venv
+# Frameworks that the tests take expected results from. Each is a dependency group with an environment of its own.
+REFERENCES := $(patsubst %,.venv/reference-%/installed,tensorflow)
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
@@ -24,13 +26,13 @@ build: .venv/group-build $(if $(HAS_GPU),.venv/group-cuda) ## Build the library,
 build-tests: debian-test .venv/group-build .venv/group-test .venv/group-cuda
 	$(call compile,ON)
 
-test: build-tests ## Run the tests, with a sample of the whole networks
+test: build-tests $(REFERENCES) ## Run the tests, with a sample of the whole networks
 	$(call run_tests,cpu,-m "not slow")
 
-test-full: build-tests ## Run every test
+test-full: build-tests $(REFERENCES) ## Run every test
 	$(call run_tests,cpu,)
 
-test-gpu: build-tests ## Run every test that uses the GPU
+test-gpu: build-tests $(REFERENCES) ## Run every test that uses the GPU
 	$(call run_tests,cuda,-k cuda)
 
 bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass options in ARGS
@@ -90,6 +92,11 @@ debian-%:
 # .venv/group-NAME records that one of pyproject.toml's dependency groups is installed.
 .venv/group-%: pyproject.toml | .venv/bin/uv
 	.venv/bin/uv pip install --quiet --python .venv --requirements pyproject.toml --group $* $(EXTRAS)
+	@touch $@
+
+.venv/reference-%/installed: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv venv --quiet --allow-existing --python .venv $(@D)
+	.venv/bin/uv pip install --quiet --python $(@D) --group $*
 	@touch $@
 
 .venv/group-cuda: EXTRAS := --extra cuda

@@ -144,9 +144,22 @@ std::optional<Value> reshape_before_padding(const Node& node) {
   return pad(reshape(padded.input(0), shape), before, after, padded.input(1));
 }
 
-std::optional<Value> fold_pad_into_conv(const Node& node) {
-  if (!reads(node, Op::Conv, Op::Pad) || known_scalar(operand_of(node.input(0), 1)) != 0) return std::nullopt;
+/// Whether zeros around x leave its maxima alone: x is not negative, and every window holds some of it.
+bool ignores_zeros(const Attributes& pool, Value x) {
+  const bool is_rectified = x.op() == Op::Maximum && known_scalar(operand_of(x, 1)) == 0;
+  if (pool.op("combine") != Op::Maximum || !is_rectified) return false;
+  const Window window = Window::from(pool);
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t padding = (window.before[axis] + window.after[axis]).range().high;
+    if (window.dilations[axis] != 1 || padding >= pool.integers("extent")[axis]) return false;
+  }
+  return true;
+}
+
+std::optional<Value> fold_pad_into_window(const Node& node) {
+  if (!reads(node, Op::Conv, Op::Pad) && !reads(node, Op::Pool, Op::Pad)) return std::nullopt;
   const Node& padded = node.input(0).producer();
+  if (known_scalar(padded.input(1)) != 0) return std::nullopt;
   Attributes attributes = node.attributes();
   for (const char* side : {"before", "after"}) {
     const Shape& added = padded.attributes().sizes(side);
@@ -158,7 +171,10 @@ std::optional<Value> fold_pad_into_conv(const Node& node) {
     }
     attributes.set(side, amounts);
   }
-  return make(node.graph(), Op::Conv, {padded.input(0), node.input(1)}, attributes);
+  if (node.op() == Op::Pool && !ignores_zeros(attributes, padded.input(0))) return std::nullopt;
+  Values operands = node.inputs();
+  operands[0] = padded.input(0);
+  return make(node.graph(), node.op(), operands, attributes);
 }
 
 }  // namespace
@@ -173,7 +189,7 @@ Rewrites movement_rewrites() {
           drop_unread_parts,
           simplify_concat,
           reshape_before_padding,
-          fold_pad_into_conv};
+          fold_pad_into_window};
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 import functools
 import itertools
 import os
+from pathlib import Path
 
 import onnx
 import onnx.parser
@@ -8,6 +9,8 @@ import pytest
 from command import run_command
 
 import tensorkiln
+
+ROOT = Path(__file__).parents[2]
 
 
 @functools.cache
@@ -42,6 +45,33 @@ def cpu():
 def private_cache(tmp_path_factory):
     """Keeps the tests out of the user's cache of kernels."""
     os.environ["TENSORKILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def reference_python():
+    """Gives the interpreter of the environment that holds one of the Makefile's REFERENCES."""
+
+    def find(name):
+        variable = f"TENSORKILN_{name.upper()}_PYTHON"
+        path = Path(os.environ.get(variable, ROOT / ".venv" / f"reference-{name}" / "bin" / "python"))
+        if not path.exists():
+            pytest.skip(f"{name} is not installed. Run `make test`, or name an interpreter in {variable}")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def shared_model():
+    """Gives the path of a file or folder among other people's trained models, which are no part of the project."""
+
+    def find(name):
+        path = Path(os.environ.get("TENSORKILN_MODELS", ROOT.parent / "shared" / "models"), name)
+        if not path.exists():
+            pytest.skip(f"{name} is not in the folder that TENSORKILN_MODELS names")
+        return path.resolve()
+
+    return find
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 """Whole networks against their source framework: one engine for each precision, run at several shapes."""
 
 import functools
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,15 +47,6 @@ def test_matches_pytorch(name, exporter, device, precision):
         assert error <= bound, f"at shape {shape}"
 
 
-@pytest.fixture
-def basic_pitch():
-    folder = os.environ.get("TENSORKILN_MODELS", Path(__file__).parents[3] / "shared" / "models")
-    path = Path(folder, "basic-pitch", "model.onnx")
-    if not path.exists():
-        pytest.skip("Spotify's basic-pitch/model.onnx is not in the folder that TENSORKILN_MODELS names")
-    return path
-
-
 def chords(batch):
     """Two seconds at 22,050 Hz of three random notes over faint noise, as [batch, samples, 1].
 
@@ -72,7 +61,8 @@ def chords(batch):
 
 
 @pytest.mark.parametrize(("device", "precision"), TARGETS, indirect=["device"])
-def test_basic_pitch_matches_onnxruntime(basic_pitch, device, precision):
+def test_basic_pitch_matches_onnxruntime(shared_model, device, precision):
+    basic_pitch = shared_model("basic-pitch/model.onnx")
     session = onnxruntime_session(basic_pitch, threads=1)
     names = [output.name for output in session.get_outputs()]
     engine = tensorkiln.compile(basic_pitch, device=device, precision=precision)
