@@ -1,6 +1,7 @@
 #include "compiler/formats.h"
 
 #include "import/onnx/importer.h"
+#include "import/paddle/importer.h"
 #include "import/tensorflow/importer.h"
 
 namespace kiln {
@@ -14,6 +15,7 @@ struct Format {
 /// The first to claim a path reads it.
 constexpr Format kFormats[] = {
     {[](const std::string& path) { return path.ends_with(".onnx"); }, import_onnx},
+    {is_paddle_model, import_paddle},
 };
 
 InputRanks ranks_in(const std::vector<Profile>& profiles) {

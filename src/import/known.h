@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "base/error.h"
 #include "ops/fractions.h"
 
 namespace kiln {
@@ -11,5 +12,16 @@ Shape sizes_in(Value list, std::string_view role);
 Integers integers_in(Value list, std::string_view role);
 int64_t integer_in(Value one, std::string_view role);
 Fractions fractions_in(Value list, std::string_view role);
+
+/// The meaning of the spelling that was given.
+template <typename T>
+T choose(std::string_view role, std::string_view given, std::initializer_list<std::pair<std::string_view, T>> choices) {
+  std::vector<std::string_view> known;
+  for (const auto& [spelling, meaning] : choices) {
+    if (spelling == given) return meaning;
+    known.push_back(spelling);
+  }
+  fail("the {} \"{}\" is not supported. These are: {}", role, given, join(known));
+}
 
 }  // namespace kiln

@@ -71,13 +71,7 @@ class Call {
   /// The meaning of a text attribute. The first choice is the default.
   template <typename T>
   T choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> choices) {
-    const std::string_view given = text(name, choices.begin()->first);
-    Names known;
-    for (const auto& [spelling, meaning] : choices) {
-      if (spelling == given) return meaning;
-      known.push_back(spelling);
-    }
-    fail("the {} \"{}\" is not supported. These are: {}", name, given, join(known));
+    return choose(name, text(name, choices.begin()->first), choices);
   }
 
   /// Fails if there is an attribute or an input that the converter did not ask for.

@@ -1,0 +1,50 @@
+#include "import/paddle/program.h"
+
+#include "base/error.h"
+
+namespace kiln::paddle {
+namespace {
+
+template <typename T>
+T attribute_or(const Operation& operation, std::string_view name, T fallback) {
+  const auto found = operation.attributes.find(name);
+  const T* value = found == operation.attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  return value == nullptr ? fallback : *value;
+}
+
+}  // namespace
+
+Setting list_of(const std::vector<Setting>& items) {
+  Integers integers;
+  Reals reals;
+  for (const Setting& item : items) {
+    if (const auto* integer = std::get_if<int64_t>(&item)) {
+      integers.push_back(*integer);
+      reals.push_back(static_cast<double>(*integer));
+    } else if (const auto* real = std::get_if<double>(&item)) {
+      reals.push_back(*real);
+    } else {
+      return {};
+    }
+  }
+  return integers.size() == reals.size() ? Setting(integers) : Setting(reals);
+}
+
+void extract_ports(Program& program) {
+  std::multimap<int64_t, Port> inputs, outputs;  // By column, then in the order of the file.
+  std::erase_if(program.operations, [&](const Operation& operation) {
+    const bool is_input = operation.type == "feed" || operation.type == "data";
+    if (!is_input && operation.type != "fetch") return false;
+    const Names& variables =
+        is_input || operation.operands.empty() ? operation.results : operation.operands[0].variables;
+    if (variables.size() != 1) fail("{}", kDamaged);
+    const Port port{attribute_or(operation, "name", variables[0]), variables[0]};
+    (is_input ? inputs : outputs).emplace(attribute_or<int64_t>(operation, "col", 0), port);
+    return true;
+  });
+  for (const auto& [column, port] : inputs) program.inputs.push_back(port);
+  for (const auto& [column, port] : outputs) program.outputs.push_back(port);
+  if (outputs.empty()) fail("it has no outputs. Export it with paddle.jit.save or paddle.static.save_inference_model");
+}
+
+}  // namespace kiln::paddle
