@@ -22,11 +22,12 @@ Candidates product_candidates(const Problem& problem) {
       anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1 && anchor.attributes().integer("groups") > 1;
   const bool is_attention = anchor.op() == Op::Attention;
   Candidates candidates = is_attention ? attention_candidates(problem) : Candidates();
-  if (is_depthwise || !problem.device_symbols.empty()) return is_attention ? candidates : loop_candidates(problem);
+  if (is_depthwise) return loop_candidates(problem);
   const auto add = [&](Candidates more) { std::ranges::move(more, std::back_inserter(candidates)); };
   add(hopper_candidates(problem));
   const bool has_own_kernel = !candidates.empty();
-  add(library_candidates(problem));
+  // No library takes sizes from the device, or has Reduces beside its product.
+  if (problem.device_symbols.empty() && problem.region.reductions().empty()) add(library_candidates(problem));
   if (!has_own_kernel && (candidates.empty() || is_shallow(problem))) add(loop_candidates(problem));
   return candidates;
 }
@@ -55,6 +56,7 @@ Target target_for(const Architecture& architecture, Precision precision) {
   };
   target.computes_indices = true;
   target.channel_multiple = 16 / byte_size(target.storage);
+  target.folds_norms = architecture.capability == 90 && is_narrow_float(target.storage) && !std::getenv("NOFOLD");
   target.parallel_rows = int64_t{4} * architecture.multiprocessors;
   return target;
 }

@@ -17,6 +17,10 @@ Region::Region(const Node& fused) : node_(&fused) {
   }
 }
 
+bool Region::has_row_totals() const {
+  return anchor_ != nullptr && !reductions_.empty() && view_of(reductions_.front()->input(0)).base.op() == Op::Input;
+}
+
 int Region::input_index(Value body_input) const {
   const Values& inputs = body().inputs();
   const auto found = std::find(inputs.begin(), inputs.end(), body_input);

@@ -8,6 +8,10 @@
 //   Anchored  One op of the class Whole, or one claimed composite other than Gelu. Its operands are views of the
 //             region's inputs (ir/view.h). All outputs have as many elements as its result, and element i of an output
 //             reads element i of that result and no other. CumSum, Scatter and NonZero stand alone.
+//             For a target that folds norms, a MatMul may have one or two adding Reduces of one kind beside it. Run
+//             sums add up each kSummedRun neighbours in a row of a value that lines up with the result, and are
+//             outputs. Row totals add up the last axis of an input that has one row for each of the result's. As in
+//             Rows, they are read only for their own row, and an output may have one value for each row.
 //
 // An anchor's operands are dense, except that MatMul's need only a unit stride in one of their last two axes, and
 // Attention's query, key and value in their last; its bias is any view. Where MatMul's right operand is a constant
@@ -24,6 +28,8 @@
 
 namespace kiln {
 
+inline constexpr int64_t kSummedRun = 32;
+
 /// Whether the node, inside a region, is its anchor.
 bool is_anchor(const Node& node);
 
@@ -37,6 +43,9 @@ class Region {
   /// Null unless the region is anchored.
   const Node* anchor() const { return anchor_; }
   const std::vector<const Node*>& reductions() const { return reductions_; }
+  /// Which kind the Reduces of an anchored region are, if it has any.
+  bool has_row_totals() const;
+  bool has_run_sums() const { return anchor_ != nullptr && !reductions_.empty() && !has_row_totals(); }
 
   /// The position among the Fused node's inputs of one of the body's inputs.
   int input_index(Value body_input) const;

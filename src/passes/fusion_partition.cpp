@@ -12,6 +12,7 @@
 
 #include "ir/region.h"
 #include "passes/fusion_reads.h"
+#include "passes/lowering_norms.h"
 #include "passes/lowering_reductions.h"
 
 namespace kiln {
@@ -73,8 +74,18 @@ struct Group {
   const Node* root;      ///< The node that opened it.
   bool takes_full_size;  ///< Whether it may write more values as large as its anchor's result, or its domain.
 
+  bool has_row_totals() const { return !row_totals_of(*root).empty(); }
+  const Shape& domain() const { return (root->op() == Op::Reduce ? root->input(0) : root->output()).shape(); }
+  /// The shape of a value that has one element for each row.
+  Shape row_shape() const {
+    Shape shape = root->output().shape();
+    if (has_row_totals()) shape.back() = 1;
+    return shape;
+  }
+
   bool may_write(Value value) const {
-    if (root->op() != Op::Reduce) return takes_full_size;
+    if (root->op() != Op::Reduce)
+      return takes_full_size && (!has_row_totals() || value.count() == root->output().count());
     return value.count() == root->output().count() || (takes_full_size && value.count() == root->input(0).count());
   }
 };
@@ -103,6 +114,7 @@ struct Facts {
   bool in_memory = false;                 ///< Whether an anchor or the caller reads it.
   int latest = -1;                        ///< The last forward region that it depends on.
   Alignment alignment = Alignment::None;  ///< With that region.
+  const Node* totalled_by = nullptr;      ///< The MatMul whose region a row total joins.
   Effort effort;
   std::optional<Time> home;
   std::map<Time, Use> uses;
@@ -153,6 +165,7 @@ class Partitioner {
       of(value).only_reduced = user.op() == Op::Reduce || (!is_anchor(user) && of(user.output()).only_reduced);
     }
     if (!is_anchor(node)) return;
+    for (const Node* total : row_totals_of(node)) of(total->output()).totalled_by = &node;
     for (size_t index = 0; index < node.inputs().size(); ++index) {
       of(stored_form(view_base(node, index, target_), target_.storage)).in_memory = true;
     }
@@ -170,7 +183,9 @@ class Partitioner {
     if (stands_alone(node, target_)) {
       settle(node, open(node, false), Alignment::None);
     } else if (is_anchor(node)) {
-      settle(node, open(node, true), Alignment::Element);
+      settle(node, group_for_anchor(node), Alignment::Element);
+    } else if (is_run_sum(node) && can_sum_runs(node)) {
+      settle(node, facts.latest, Alignment::None);
     } else if (node.op() == Op::Reduce) {
       settle(node, group_for_reduce(node), Alignment::Row);
     } else if (const Alignment alignment = epilogue_alignment(node); alignment != Alignment::None) {
@@ -199,7 +214,23 @@ class Partitioner {
     return root.op() == Op::Reduce && same_domain(root, reduce);
   }
 
+  /// A Reduce that joins the anchor may have opened its region already.
+  int group_for_anchor(const Node& anchor) {
+    std::optional<Time>& home = of(anchor.output()).home;
+    if (!home) home = Time{open(anchor, true), 0};
+    return home->first;
+  }
+
+  bool can_sum_runs(const Node& reduce) {
+    const Value terms = reduce.input(0), runs = terms.op() == Op::Multiply ? terms.producer().input(0) : terms;
+    if (of(runs).alignment != Alignment::Element) return false;
+    const Group& group = forward_group(of(runs).latest);
+    return group.root->op() == Op::MatMul && !group.has_row_totals() &&
+           group.domain().back().known_factor() % kSummedRun == 0;
+  }
+
   int group_for_reduce(const Node& reduce) {
+    if (const Node* product = of(reduce.output()).totalled_by) return group_for_anchor(*product);
     const Facts& operand = of(reduce.input(0));
     if (operand.alignment == Alignment::Element && reduces_like(operand.latest, reduce)) return operand.latest;
     const int count = static_cast<int>(groups_.size());
@@ -220,8 +251,8 @@ class Partitioner {
       if (of(operand).latest != facts.latest) continue;
       Alignment alignment = of(operand).alignment;
       if (repeats_operand(node, index)) {
-        const bool spreads_along_row = alignment == Alignment::Row && operand.shape() == group.root->output().shape() &&
-                                       node.output().shape() == group.root->input(0).shape();
+        const bool spreads_along_row = alignment == Alignment::Row && operand.shape() == group.row_shape() &&
+                                       node.output().shape() == group.domain();
         alignment = spreads_along_row && group.takes_full_size ? Alignment::Element : Alignment::None;
       }
       // The square in a norm belongs with its Reduce: here it would be a second output, beside what it squares.
@@ -230,7 +261,7 @@ class Partitioner {
       result = alignment;
     }
     // Back ends tell a value for each row by its count, which must then be spelled as the Reduce's is.
-    return result == Alignment::Row && node.output().count() != group.root->output().count() ? Alignment::None : result;
+    return result == Alignment::Row && node.output().count() != product(group.row_shape()) ? Alignment::None : result;
   }
 
   Effort estimate(const Node& node) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/builder.h"
+#include "passes/lowering_norms.h"
 #include "passes/lowering_products.h"
 #include "passes/lowering_reductions.h"
 #include "passes/rewrite.h"
@@ -36,6 +37,7 @@ void specialize(Graph& graph, const Target& target) {
             {with_target(conv_to_product), with_target(conv_transpose_to_conv), with_target(fold_strides),
              with_target(fold_taps), with_target(outer_product_to_multiply), with_target(pad_depth)});
   }
+  fold_norms_into_products(graph, target);
   rewrite(graph, "split-norms", {with_target(split_long_normalize)});
   rewrite(graph, "inline", {with_target(inline_unclaimed)});
   rewrite(graph, "split-reductions", {with_target(split_long_reduce)});

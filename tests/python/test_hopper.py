@@ -1,4 +1,4 @@
-"""Forces each tiling of our Hopper kernel in turn. The operands are small integers, so the results must be exact."""
+"""Forces each tiling of our Hopper kernel in turn. The operands are small integers, so sums must be exact."""
 
 import logging
 import re
@@ -6,24 +6,26 @@ import re
 import numpy as np
 import onnxruntime
 import pytest
+from command import run_command
 
 import tensorkiln
 
 
 @pytest.fixture
 def check_every_tiling(gpu, caplog, monkeypatch):
+    if not re.search(r"compute capability\W+9\.0", run_command("doctor", "--device", gpu).stdout):
+        pytest.skip("needs compute capability 9.0")
+
     def compile_with(method, path, precision, shapes, **options):
         monkeypatch.setenv("TENSORKILN_METHOD", method)
-        profile = {"x": ([min(axis) for axis in zip(*shapes)], shapes[0], [max(axis) for axis in zip(*shapes)])}
+        profile = {"x": (np.min(shapes, 0), shapes[0], np.max(shapes, 0))}
         return tensorkiln.compile(path, gpu, precision, profiles=[profile], **options)
 
-    def check(path, precision, shapes):
-        """The first of `shapes` is tuned for."""
+    def check(path, precision, shapes, tolerance=0):
+        """The first of `shapes` is tuned for. `tolerance` is relative to the largest result."""
         with caplog.at_level(logging.DEBUG, "tensorkiln"):
             engine = compile_with("hopper", path, precision, shapes, cache_dir="")
         methods = set(re.findall(r"hopper:\S+", caplog.text + " ".join(step.method for step in engine.steps)))
-        if not methods and "H100" not in engine.device_name and "H200" not in engine.device_name:
-            pytest.skip("needs compute capability 9.0")
         assert methods
 
         reference = onnxruntime.InferenceSession(path)
@@ -33,7 +35,9 @@ def check_every_tiling(gpu, caplog, monkeypatch):
             engine = compile_with(method, path, precision, shapes)
             assert method in [step.method for step in engine.steps]
             for feed, wanted in zip(feeds, expected, strict=True):
-                np.testing.assert_array_equal(engine.run(feed)["y"], wanted, err_msg=method)
+                np.testing.assert_allclose(
+                    engine.run(feed)["y"], wanted, 0, tolerance * abs(wanted).max(), err_msg=method
+                )
 
     return check
 
@@ -98,3 +102,43 @@ def test_convolutions(save_model, check_every_tiling, shape, columns, window, at
     }}"""
     path = save_model(text, weight=integers(columns, channels, *window), bias=integers(columns))
     check_every_tiling(path, "fp16", [shape, (batch + 1, channels, *(size + 1 for size in spatial))])
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "precision", "tolerance"),
+    [(33, 96, 50, "fp16", 3e-3), (197, 832, 2312, "bf16", 2e-2), (9001, 384, 384, "fp16", 3e-3)],
+)
+def test_a_layer_norm_folded_into_its_neighbours(
+    save_model, check_every_tiling, rows, depth, columns, precision, tolerance
+):
+    text = f"""block (float[rows, 16] x) => (float[rows, {depth}] y) {{
+        projected = MatMul(x, first)
+        off_centre = Add(projected, offset)
+        normalized = LayerNormalization(off_centre, scale, shift)
+        up = MatMul(normalized, second)
+        hidden = Relu(up)
+        down = MatMul(hidden, third)
+        y = Add(down, normalized)
+    }}"""
+    path = save_model(
+        text,
+        first=integers(16, depth),
+        offset=integers(depth) + 30,
+        scale=np.linspace(0.5, 2, depth, dtype=np.float32),
+        shift=np.linspace(1, -1, depth, dtype=np.float32),
+        second=integers(depth, columns) / depth**0.5,
+        third=integers(columns, depth) / columns**0.5,
+    )
+    check_every_tiling(path, precision, [(rows, 16), (rows + 65, 16), (1, 16)], tolerance)
+
+
+@pytest.mark.parametrize("rows", [90, 20011])
+def test_rows_that_depend_on_data(save_model, check_every_tiling, rows):
+    text = """selection (float[rows, 264] x) => (float[kept, 200] y) {
+        first = Gather<axis = 1>(x, zero)
+        wanted = Cast<to = 9>(first)
+        selected = Compress<axis = 0>(x, wanted)
+        y = MatMul(selected, weight)
+    }"""
+    path = save_model(text, zero=np.array(0), weight=integers(264, 200))
+    check_every_tiling(path, "fp16", [(rows, 264), (rows + 65, 264)])

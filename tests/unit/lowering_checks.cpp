@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "eval/interpreter.h"
 #include "graph_comparison.h"
+#include "passes/lowering_norms.h"
 #include "passes/pipeline.h"
 #include "runtime/schedule.h"
 
@@ -31,7 +32,7 @@ class RegionChecker {
     const Node* main = region_.reductions().empty() ? region_.anchor() : region_.reductions().front();
     const Value model = main != nullptr ? main->output() : region_.body().outputs().front().value;
     for (const Value output : region_.body().output_values()) {
-      const bool fills_domain = !region_.reductions().empty() && count(output) == count(main->input(0));
+      const bool fills_domain = !region_.reductions().empty() && count(output) == count(domain());
       expect(fills_domain || count(output) == count(model), "has outputs of different sizes");
     }
   }
@@ -42,6 +43,11 @@ class RegionChecker {
   }
 
   int64_t count(Value value) const { return value.count().evaluate(sizes_); }
+
+  /// What a row's values are spread over.
+  Value domain() const {
+    return region_.anchor() ? region_.anchor()->output() : region_.reductions().front()->input(0);
+  }
 
   Reads trace(const Node& node) {
     if (is_anchor(node)) return Reads::OwnElement;
@@ -59,7 +65,7 @@ class RegionChecker {
       result = reads_[operand];
       if (operand.count() == node.output().count() || node.op() == Op::Reshape) continue;
       expect(result == Reads::OwnRow && operand.shape() == region_.reductions().front()->output().shape() &&
-                 node.output().shape() == region_.reductions().front()->input(0).shape(),
+                 node.output().shape() == domain().shape(),
              "broadcasts its results");
       result = Reads::OwnElement;
     }
@@ -71,7 +77,12 @@ class RegionChecker {
   }
 
   void check_anchor(const Node& anchor) const {
-    expect(&anchor == region_.anchor() && region_.reductions().empty(), "has more than its one anchor");
+    expect(&anchor == region_.anchor(), "has more than its one anchor");
+    for (const Node* reduce : region_.reductions()) {
+      const std::vector<const Node*> totals = row_totals_of(anchor);
+      expect(region_.has_run_sums() ? is_run_sum(*reduce) : std::ranges::count(totals, reduce) > 0,
+             "reduces beside its anchor");
+    }
     if (anchor.op() == Op::CumSum || anchor.op() == Op::Scatter || anchor.op() == Op::NonZero) check_alone(anchor);
     for (size_t index = 0; index < anchor.inputs().size(); ++index) {
       const View view = region_.operand(index);

@@ -92,6 +92,18 @@ Code window_term(Emitter& emitter, const Node& node, const Index& index, const I
   return code("{} * {}", element, filter_element(emitter, filter, index.back(), tap));
 }
 
+void define_row_totals(Emitter& emitter, Index index) {
+  Writer& writer = emitter.writer();
+  for (const Node* reduce : emitter.region().reductions()) {
+    const Code total = code("{}[{}]", Code{writer.declare("float", writer.lanes(), code("0.0f")), Stage::Late},
+                            writer.print(writer.lane()));
+    index.back() = writer.open_loop(reduce->input(0).size(-1));
+    writer.write(code("{} += {}", total, emitter.value(reduce->input(0), index)));
+    writer.close_loop();
+    emitter.define(reduce->output(), total);
+  }
+}
+
 Shape summed_extents(const Node& anchor) {
   if (anchor.op() == Op::MatMul) return {anchor.input(0).size(-1)};
   if (anchor.op() == Op::Pool) return to_shape(anchor.attributes().integers("extent"));
@@ -105,6 +117,7 @@ std::vector<Code> compute_directly(Emitter& emitter, const Node& anchor, const s
   const Op combine = anchor.op() == Op::Pool ? anchor.attributes().op("combine") : Op::Add;
   const std::string type = register_name(anchor.output().dtype());
   const Code identity = identity_of(combine, anchor.output().dtype());
+  if (emitter.region().has_row_totals()) define_row_totals(emitter, indices.front());
   std::vector<Code> totals;
   for (size_t count = 0; count < indices.size(); ++count) {
     totals.push_back(

@@ -8,6 +8,12 @@
 namespace kiln::cuda {
 namespace {
 
+/// Whether an output of an anchored region has one value for each row or run, rather than for each element.
+bool is_statistic(const Region& region, Value output) {
+  return region.anchor() != nullptr && !region.reductions().empty() &&
+         output.count() == region.reductions().front()->output().count();
+}
+
 /// Approximations are lost in the rounding to 16 bits, unless something discrete depends on them.
 bool can_approximate(const Region& region) {
   const auto is_discrete = [](const Node* node) {
@@ -16,7 +22,8 @@ bool can_approximate(const Region& region) {
                                is_float(node->input(0).dtype()) && node->input(0).op() != Op::Input;
     return rounds || leaves_floats || node->op() == Op::Remainder;
   };
-  const auto is_narrow = [](Value output) { return is_narrow_float(output.dtype()); };
+  // Statistics beside a product serve values that are stored in 16 bits.
+  const auto is_narrow = [&](Value output) { return is_narrow_float(output.dtype()) || is_statistic(region, output); };
   return std::ranges::all_of(region.node().outputs(), is_narrow) &&
          std::ranges::none_of(region.body().nodes(), is_discrete);
 }
@@ -179,7 +186,8 @@ Code Emitter::apply(const Node& node, const std::vector<Code>& operands) {
   }
   if (node.op() == Op::Cast) {
     function += format("<{}>", storage_name(dtype));
-  } else if (approximate && (node.op() == Op::Exp || node.op() == Op::Divide || node.op() == Op::Tanh)) {
+  } else if (approximate &&
+             (node.op() == Op::Exp || node.op() == Op::Divide || node.op() == Op::Sqrt || node.op() == Op::Tanh)) {
     function = "approximate::" + to_string(node.op());
   } else if (approximate && node.op() == Op::Gelu) {
     function = format("approximate::gelu<{}>", node.attributes().integer("tanh") != 0);
@@ -249,8 +257,28 @@ Code Emitter::gather(const Node& node, const Index& index, const Guard& guard) {
   return value(node.input(0), source, within(guard, 0, size));
 }
 
+Code Emitter::sum_lanes(Value x, const Index& index, const Shape& shape) {
+  const Code term = value(x, indexer_.reshape(index, shape, x.shape()));
+  const Code total{writer_.declare("float", 1, code("0.0f")) + "[0]", Stage::Late};
+  writer_.write({format("{} += {}", total, term), Stage::Late, true});
+  return total;
+}
+
 void Emitter::compute_output(int output, const Index& index, const Shape& shape, const Guard& guard) {
   const Value x = region().body().outputs()[output].value;
+  if (region().has_run_sums() && x.op() == Op::Reduce) {
+    // Whoever has fewer lanes than a run stores its sums itself.
+    if (writer_.lanes() != kSummedRun) return;
+    const Size run = floor_divide(indexer_.flatten(index, shape), kSummedRun);
+    return stores_.push_back({output, run, sum_lanes(x.producer().input(0), index, shape), guard});
+  }
+  if (region().has_row_totals() && is_statistic(region(), x) && shape.back() != 1) {
+    // A value for each row is stored along with the row's first elements.
+    Index row = index;
+    row.back() = 0;
+    return compute_output(output, row, region().reductions().front()->output().shape(),
+                          within(guard, floor_divide(index.back(), writer_.lanes()), 1));
+  }
   const Code element = value(x, indexer_.reshape(index, shape, x.shape()), guard);
   stores_.push_back({output, indexer_.flatten(index, shape), element, guard});
 }

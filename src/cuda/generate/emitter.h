@@ -26,6 +26,8 @@ class Emitter {
   Code load(const Code& address, DType dtype, bool is_weight, const Size& position, const Guard& guard);
   Code condition(const Guard& guard);
 
+  /// The sum of the lanes' elements of `x`, at an index of a shape with as many elements.
+  Code sum_lanes(Value x, const Index& index, const Shape& shape);
   /// Computes one of the region's outputs at an index of a shape with as many elements.
   void compute_output(int output, const Index& index, const Shape& shape, const Guard& guard = {});
   /// Stores what has been computed, where `only` holds too. Stores come last because no load can be moved past one.

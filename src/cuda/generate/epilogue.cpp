@@ -3,6 +3,42 @@
 #include "cuda/generate/emitter.h"
 
 namespace kiln::cuda {
+namespace {
+
+/// The members that say which sums are read or written, and where they lie.
+std::string describe_sums(Emitter& emitter) {
+  const Region& region = emitter.region();
+  const Values outputs = region.body().output_values();
+  std::vector<Code> addresses;
+  Size per_row = 0;
+  for (const Node* reduce : region.reductions()) {
+    if (region.has_row_totals()) {
+      emitter.define(reduce->output(), {format("totals.values[{}]", addresses.size()), Stage::Late});
+      addresses.push_back(emitter.writer().input(region.input_index(view_of(reduce->input(0)).base)));
+      per_row = reduce->input(0).size(-1);
+    } else {
+      addresses.push_back(emitter.writer().output(std::ranges::find(outputs, reduce->output()) - outputs.begin()));
+      per_row = floor_divide(region.anchor()->output().size(-1), kSummedRun);
+    }
+  }
+  std::string members =
+      format("  static constexpr int sums_read = {}, sums_written = {}, sums_per_row = {};\n",
+             region.has_row_totals() ? addresses.size() : 0, region.has_run_sums() ? addresses.size() : 0, per_row);
+  if (addresses.empty()) return members;
+  return members + format("  auto* sums(int which) const {{ return which == 0 ? {} : {}; }}\n", addresses.front(),
+                          addresses.back());
+}
+
+std::string sum_runs(Emitter& emitter, const Index& index) {
+  const Region& region = emitter.region();
+  std::vector<Code> parts;
+  for (const Node* reduce : region.reductions()) {
+    parts.push_back(emitter.sum_lanes(reduce->input(0), index, region.anchor()->output().shape()));
+  }
+  return join(parts);
+}
+
+}  // namespace
 
 Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
                      std::string_view definitions) {
@@ -21,9 +57,11 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
   const Index index = emitter.indexer().reshape({row, packet * width + writer.lane()}, {rows, columns}, result.shape());
 
   emitter.define(result, code("{}[{}]", Code{"sums", Stage::Late}, writer.print(writer.lane())));
+  const std::string sums = describe_sums(emitter);
   for (int output = 0; output < problem.region.node().output_count(); ++output) {
     emitter.compute_output(output, index, result.shape());
   }
+  const std::string run_sums = problem.region.has_run_sums() ? sum_runs(emitter, index) : "";
   emitter.store_outputs();
 
   // `operands` repeats the first stage for the sake of its indices. The compiler drops the loads, which it does not
@@ -32,7 +70,7 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
       format(R"(struct Epilogue {{
   const Arguments& arguments;
   static constexpr int width = kLanes;
-  struct Constants {{
+{5}  struct Constants {{
 {0}  }};
   struct Operands {{
 {1}  }};
@@ -48,14 +86,15 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
 {3}  return operands;
   }}
 
-  __forceinline__ void store(const Constants& constants, const Operands& operands, int row, int column,
-                             const float (&sums)[width]) const {{
-{4}  }}
+  __forceinline__ RowSums store(const Constants& constants, const Operands& operands, int row, int column,
+                             const float (&sums)[width], RowSums totals = {{}}) const {{
+{4}  return {{{6}}};
+  }}
 }};
 
 )",
              writer.members(Stage::Early), writer.members(Stage::Loading), writer.statements(Stage::Early),
-             writer.statements(Stage::Loading), writer.statements(Stage::Late));
+             writer.statements(Stage::Loading), writer.statements(Stage::Late), sums, run_sums);
   return writer.finish(std::move(entry), header, epilogue + definitions(writer));
 }
 

@@ -15,6 +15,10 @@ namespace kiln::cuda {
 ///     void store(const Constants&, const Operands&, int row, int column, const float (&sums)[width]) const;
 ///   };
 ///
+/// A region with Reduces (see ir/region.h) has `sums_read` or `sums_written` arrays `sums(which)`, with `sums_per_row`
+/// floats a row. The kernel passes `store` the totals of the row of those read. For those written, `store` returns its
+/// elements' share, and the kernel adds the shares of each run and writes them.
+///
 /// Each takes only rows and columns that exist. Sizes on the device may be read only after the wait.
 Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
                      std::string_view definitions);

@@ -164,6 +164,7 @@ std::vector<Tiling> loop_tilings(const Problem& problem) {
 
 std::vector<Tiling> direct_tilings(const Problem& problem, const Node& anchor) {
   const Shape& domain = anchor.output().shape();
+  if (problem.region.has_run_sums()) return {{domain, kSummedRun}};
   const int widest = widest_lanes(problem.region, domain.back());
   const bool small = is_small(problem, domain);
   std::vector<Tiling> tilings;

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "base/format.h"
-#include "cuda/generate/code.h"
 #include "cuda/generate/epilogue.h"
+#include "cuda/generate/writer.h"
 #include "cuda/hopper/launch.h"
 #include "cuda/hopper/tilings.h"
 #include "cuda/hopper/weights.h"
@@ -32,11 +32,12 @@ struct Match {
   DType dtype;
   int input_index, weights_index;
   Size batch, pitch, offset;
+  bool counts_on_device;  ///< Whether the rows depend on data. The host then works with their bound.
   Shape spatial, before, after;
   int64_t weights_offset, depth_stride, column_stride;
 
   hopper::Input input_at(const Bindings& sizes) const {
-    return {static_cast<int>(batch.evaluate(sizes)), axes_of(evaluate(spatial, sizes)),
+    return {static_cast<int>(batch.range(sizes).high), axes_of(evaluate(spatial, sizes)),
             axes_of(evaluate(before, sizes), 0), axes_of(evaluate(after, sizes), 0), pitch.evaluate(sizes)};
   }
 };
@@ -90,23 +91,32 @@ std::optional<Match> match_anchor(const Problem& problem) {
               .batch = rows,
               .pitch = pitch,
               .offset = input->offset,
+              .counts_on_device = !problem.device_symbols.empty(),
               .weights_offset = weights->offset.constant(),
               .depth_stride = weights->strides[is_conv ? 1 : 0].constant(),
               .column_stride = weights->strides[is_conv ? 0 : 1].constant()};
   if (is_conv) match_window(anchor, match);
+  if (match.counts_on_device && (match.product.rank > 0 || !is_static(Shape{pitch, match.offset}))) return std::nullopt;
   return match;
 }
 
 hopper::Workload workload_of(const Problem& problem, const Match& match) {
   const Region& region = problem.region;
-  hopper::Workload workload{match.product, extents_of(match.product, match.input_at(problem.sizes)), 2, 0,
-                            problem.architecture.multiprocessors};
+  hopper::Workload workload{match.product,
+                            extents_of(match.product, match.input_at(problem.sizes)),
+                            2,
+                            0,
+                            problem.architecture.multiprocessors,
+                            region.has_run_sums()};
+  const Size results = region.anchor()->output().count();
   for (const Node* node : region.body().nodes()) {
     if (node->op() == Op::Gelu) workload.epilogue_instructions += 9;
-    if (class_of(node->op()) == OpClass::Elementwise) workload.epilogue_instructions += 2;
+    if (class_of(node->op()) == OpClass::Elementwise && node->output().count() == results)
+      workload.epilogue_instructions += 2;
   }
-  const Size results = region.anchor()->output().count();
-  for (const Value output : region.node().outputs()) workload.epilogue_bytes += byte_size(output.dtype());
+  for (const Value output : region.node().outputs()) {
+    if (output.count() == results) workload.epilogue_bytes += byte_size(output.dtype());
+  }
   for (int index = 0; index < std::ssize(region.node().inputs()); ++index) {
     const Value input = region.node().input(index);
     if (index != match.input_index && input.count() == results) workload.epilogue_bytes += byte_size(input.dtype());
@@ -114,16 +124,22 @@ hopper::Workload workload_of(const Problem& problem, const Match& match) {
   return workload;
 }
 
-Kernel kernel_of(const Problem& problem, const Config& config, DType dtype) {
-  const std::string definitions = format(R"(constexpr hopper::Config kConfig{};
+Kernel kernel_of(const Problem& problem, const Match& match, const Config& config) {
+  const auto definitions = [&](Writer& writer) {
+    const std::string counting =
+        match.counts_on_device
+            ? format("  wait_for_producers();\n  parameters.extents.batch = {};\n", writer.print(match.batch))
+            : "";
+    return format(R"(constexpr hopper::Config kConfig{};
 
 extern "C" __global__ __launch_bounds__(kConfig.threads(), kConfig.occupancy) void hopper_product(
-    const __grid_constant__ Arguments arguments, const __grid_constant__ hopper::Parameters parameters,
+    const __grid_constant__ Arguments arguments, hopper::Parameters parameters,
     const __grid_constant__ hopper::TensorMap input) {{
-  hopper::run<kConfig, {}>(input, parameters, Epilogue{{arguments}});
+{}  hopper::run<kConfig, {}>(input, parameters, Epilogue{{arguments}});
 }}
 )",
-                                         source_of(config), storage_name(dtype));
+                  source_of(config), counting, storage_name(match.dtype));
+  };
   const int columns = config.product.columns;
   return with_epilogue(problem, columns, std::gcd(columns, config.run()), "hopper_product", "hopper_product.cuh",
                        definitions);
@@ -151,6 +167,7 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
     const hopper::Input input = match.input_at(sizes);
     if (!can_fetch(config, input)) return std::nullopt;
     const hopper::Extents extents = extents_of(config.product, input);
+    const int height = match.counts_on_device ? config.tile_rows : config.tile_height(extents);
     const Geometry geometry{
         {grid_size(config, extents, multiprocessors), 1, 1}, config.threads(), config.shared_bytes(), config.cluster()};
     const auto record = [=, index = match.input_index, offset = match.offset.evaluate(sizes)](Launcher& launcher) {
@@ -159,15 +176,16 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
                                           .upcoming = upcoming.data(),
                                           .upcoming_bytes = static_cast<int>(upcoming.size()),
                                           .extents = extents,
-                                          .tile_height = config.tile_height(extents),
+                                          .tile_height = height,
                                           .backwards = launcher.choose_backwards()};
-      launcher.launch_with(0, geometry, parameters,
-                           tensor_map_of(config, input, static_cast<uint16_t*>(launcher.input(index)) + offset));
+      launcher.launch_with(
+          0, geometry, parameters,
+          tensor_map_of(config, input, height, static_cast<uint16_t*>(launcher.input(index)) + offset));
     };
     const auto weight_bytes = static_cast<int64_t>(2 * hopper::WeightLayout(config).elements());
     return Invocation{0, record, std::min(weight_bytes, kMostPrefetched)};
   };
-  return {"hopper:" + name_of(config), {kernel_of(problem, config, match.dtype)}, {packing_of(match, config)}, bind};
+  return {"hopper:" + name_of(config), {kernel_of(problem, match, config)}, {packing_of(match, config)}, bind};
 }
 
 }  // namespace

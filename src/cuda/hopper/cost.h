@@ -13,6 +13,7 @@ struct Workload {
   double epilogue_instructions = 4;  ///< For each element of the result.
   double epilogue_bytes = 2;         ///< Read and written for each.
   int multiprocessors = 132;
+  bool needs_wide_runs = false;  ///< Whether the epilogue must be given 8 columns at a time.
 };
 
 /// Cycles from the end of the previous kernel to the end of this one.

@@ -74,10 +74,9 @@ bool can_fetch(const Config& config, const Input& input) {
          std::ranges::max(innermost_first(product.stride)) <= 8;
 }
 
-CUtensorMap tensor_map_of(const Config& config, const Input& input, void* address) {
+CUtensorMap tensor_map_of(const Config& config, const Input& input, int height, void* address) {
   const Product& product = config.product;
   const int axes = config.fetch == Fetch::Matrix ? 0 : config.fetch == Fetch::Halo ? 3 : product.rank;
-  const int height = config.tile_height(extents_of(product, input));
   std::array<cuuint64_t, 5> sizes{cuuint64_t(product.channels)}, strides{cuuint64_t(input.pitch) * 2};
   std::array<cuuint32_t, 5> box{cuuint32_t(config.slice_depth)}, steps{1, 1, 1, 1, 1};
   for (int i = 0; i < axes; ++i) {

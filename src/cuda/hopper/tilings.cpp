@@ -77,6 +77,8 @@ bool is_oversized(const Config& c, const Extents& extents) {
 }
 
 bool is_sensible(const Config& c) {
+  // ptxas wants each wgmma to fit the registers that the kernel starts with.
+  if (c.tile_columns / 2 + 32 > c.launch_registers()) return false;
   const int spare_registers = c.consumer_registers() - c.bands() * c.tile_columns / 2;
   const bool is_alone = c.split == 1 && c.occupancy == 1;
   // Sharing the weights pays only where a large tile's operands queue at the multiprocessor's port.
@@ -150,6 +152,7 @@ std::vector<Config> list_tilings(const Workload& workload) {
   std::vector<Estimate> estimates;
   for (const Config& tiling : vary(tilings, &Config::occupancy, {1, 2})) {
     if (!is_sensible(tiling) || is_oversized(tiling, workload.extents)) continue;
+    if (workload.needs_wide_runs && tiling.run() < 8) continue;
     if (tiling.persistent && tiling.jobs(workload.extents) <= workload.multiprocessors) continue;
     const Estimate estimate = best_pipeline(tiling, workload);
     // With room for two blocks anyway, occupancy 2 is the same kernel.

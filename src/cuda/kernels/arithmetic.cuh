@@ -63,6 +63,11 @@ inline float reciprocal(float x) {
   return x;
 }
 
+inline float sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 inline float tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;

@@ -118,9 +118,10 @@ struct Config {
   constexpr int threads() const { return 32 * (consumer_warps() + (trades_registers() ? 4 : 2)); }
   constexpr int producer_registers() const { return fetch == Fetch::Matrix ? 24 : 40; }
   /// Each of a multiprocessor's four schedulers has 512 registers a lane, and deals them in eights.
+  constexpr int launch_registers() const { return 512 / divide_up(threads() / 32 * occupancy, 4) / 8 * 8; }
   constexpr int consumer_registers() const {
-    const int warps = divide_up(threads() / 32 * occupancy, 4), even = 512 / warps / 8 * 8;
-    return trades_registers() ? (even * warps - producer_registers()) / (warps - 1) / 8 * 8 : even;
+    if (!trades_registers()) return launch_registers();
+    return (launch_registers() + (launch_registers() - producer_registers()) / (teams * warpgroups)) / 8 * 8;
   }
 
   // Shared memory holds the input stages, the weight stages, the partial sums and the barriers. A swizzle pattern

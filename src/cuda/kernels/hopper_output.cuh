@@ -6,14 +6,26 @@
 
 namespace kiln::hopper {
 
+/// What a thread gathers for a tile. It has two lines, which are rows of the tile, in each band.
 template <Config config>
-using Sums = float[config.bands()][config.tile_columns / 2];
+struct Sums {
+  float bands[config.bands()][config.tile_columns / 2] = {};
+
+  /// Element i of the thread's run in a chunk.
+  __device__ float at(int line, int chunk, int i) const {
+    return bands[line / 2][(chunk * config.run() / 2 + i / 2) * 4 + line % 2 * 2 + i % 2];
+  }
+  __device__ void pin() {
+#pragma unroll
+    for (auto& band : bands) hopper::pin(band);
+  }
+};
 
 /// A thread's place in its team.
 struct Seat {
   uint32_t warp, lane;
 
-  /// The row of the tile that the thread holds as its `line`: it has two in each band.
+  /// The row of the tile that the thread holds as its `line`.
   template <Config config>
   __device__ uint32_t row(uint32_t line) const {
     return (warp / 4 * config.bands() + line / 2) * 64 + warp % 4 * 16 + line % 2 * 8 + lane / 4;
@@ -28,12 +40,6 @@ struct Seat {
     return config.tile_rows >= 64 || warp < config.tile_rows / 16;
   }
 };
-
-/// Element i of a thread's run.
-template <Config config>
-__device__ float sum_at(const Sums<config>& sums, int line, int chunk, int i) {
-  return sums[line / 2][(chunk * config.run() / 2 + i / 2) * 4 + line % 2 * 2 + i % 2];
-}
 
 /// Applies an epilogue to runs, which may be wider than it and may lie outside the output. Loads for those are moved
 /// inside rather than skipped, which needs no branch.
@@ -58,13 +64,59 @@ struct Runs {
 #pragma unroll
     for (int p = 0; p < parts; ++p) operands[p] = epilogue.operands(max(row, 0), inside(column + p * width));
   }
-  __device__ void store(const Constants& constants, const Operands& operands, int row, int column,
-                        const float (&sums)[config.run()]) const {
+  __device__ RowSums store(const Constants& constants, const Operands& operands, int row, int column,
+                           const float (&sums)[config.run()], RowSums totals) const {
+    RowSums shares{};
 #pragma unroll
     for (int p = 0; p < parts; ++p, column += width) {
       float part[width];
       memcpy(part, sums + p * width, sizeof part);
-      if (!ragged || column < columns) epilogue.store(constants[p], operands[p], row, column, part);
+      if (!ragged || column < columns) shares = epilogue.store(constants[p], operands[p], row, column, part, totals);
+    }
+    return shares;
+  }
+
+  // For a folded norm. Whole warps call these, in which the four threads that hold a row work together.
+
+  __device__ RowSums load_totals(int row) const {
+    constexpr int count = Epilogue::sums_per_row, lanes = count % 4 == 0 ? 4 : count % 2 == 0 ? 2 : 1;
+    RowSums totals{};
+    if constexpr (Epilogue::sums_read > 0) {
+#pragma unroll
+      for (int which = 0; which < Epilogue::sums_read; ++which) {
+        float& total = totals.values[which];
+#pragma unroll
+        for (int first = 0; first < count; first += 4 * lanes) {
+          const int place = first + threadIdx.x % 4 * lanes;
+          const auto packet =
+              kiln::load<lanes, false>(epilogue.sums(which) + max(row, 0) * count + place, place < count);
+#pragma unroll
+          for (int i = 0; i < lanes; ++i) total += packet[i];
+        }
+      }
+    }
+    return totals;
+  }
+
+  __device__ static void gather_totals(RowSums& totals) {
+#pragma unroll
+    for (int which = 0; which < Epilogue::sums_read; ++which) {
+      totals.values[which] += __shfl_xor_sync(~0u, totals.values[which], 1);
+      totals.values[which] += __shfl_xor_sync(~0u, totals.values[which], 2);
+    }
+  }
+
+  /// Even threads gather the first sum and odd ones the second.
+  __device__ void store_run_sums(RowSums shares, int row, int column) const {
+    if constexpr (Epilogue::sums_written > 0) {
+      static_assert(width == 8);
+      const bool odd = threadIdx.x % 2;
+      float sum = (odd ? shares.values[1] : shares.values[0]) +
+                  __shfl_xor_sync(~0u, odd ? shares.values[0] : shares.values[1], 1);
+      sum += __shfl_xor_sync(~0u, sum, 2);
+      if (row >= 0 && column < columns && threadIdx.x % 4 < Epilogue::sums_written) {
+        epilogue.sums(odd)[row * Epilogue::sums_per_row + uint32_t(column) / 32] = sum;
+      }
     }
   }
 };
@@ -81,7 +133,8 @@ class DirectWriter {
 
   /// How many units are loaded when `done` are finished: loads run as far ahead as registers allow.
   static constexpr int loaded(int done) {
-    const int spare = config.consumer_registers() - 36 - (units - done) * 2 * config.run();
+    const int spare =
+        config.consumer_registers() - 36 - 2 * config.bands() * Epilogue::sums_read - (units - done) * 2 * config.run();
     const int fitting = 4 * spare / int(sizeof(Unit));
     return least(done + most(fitting, 1), units);
   }
@@ -102,6 +155,10 @@ class DirectWriter {
   __device__ void prefetch() {
 #pragma unroll
     for (int u = 0; u < loaded(0); ++u) load_operands(u);
+#pragma unroll
+    for (int line = 0; line < 2 * config.bands(); ++line) totals_[line] = run_.load_totals(rows_[line]);
+#pragma unroll
+    for (RowSums& totals : totals_) Run::gather_totals(totals);
   }
 
   /// Finishes the units from `first` on. The test of a row covers a batch of them, whose arithmetic can then overlap.
@@ -109,6 +166,7 @@ class DirectWriter {
   __device__ void write(const Sums<config>& sums) {
     constexpr int band = first / chunks, ready = loaded(first);
     constexpr int end = least(least(ready, (band + 1) * chunks), config.teams == 1 ? units : first + 2);
+    RowSums shares[2][end - first] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int line = 2 * band + half;
@@ -117,10 +175,14 @@ class DirectWriter {
       for (int u = first; u < end; ++u) {
         float values[config.run()];
 #pragma unroll
-        for (int i = 0; i < config.run(); ++i) values[i] = sum_at<config>(sums, line, u % chunks, i);
-        run_.store(units_[u].constants, units_[u].operands[half], rows_[line], column(u), values);
+        for (int i = 0; i < config.run(); ++i) values[i] = sums.at(line, u % chunks, i);
+        shares[half][u - first] =
+            run_.store(units_[u].constants, units_[u].operands[half], rows_[line], column(u), values, totals_[line]);
       }
     }
+#pragma unroll
+    for (int i = 0; i < 2 * (end - first); ++i)
+      run_.store_run_sums(shares[i % 2][i / 2], rows_[2 * band + i % 2], column(first + i / 2));
 #pragma unroll
     for (int u = ready; u < loaded(end); ++u) {
       run_.load(units_[u].constants, column(u));
@@ -139,6 +201,7 @@ class DirectWriter {
   Run run_;
   int first_column_;
   int rows_[2 * config.bands()];
+  RowSums totals_[2 * config.bands()];
   Unit units_[units];
 };
 
@@ -171,7 +234,12 @@ class SplitWriter {
 
   __device__ void prefetch() {
 #pragma unroll
-    for (int round = 0; round < rounds; ++round) run_.load(operands_[round], rows_[round], columns_[round]);
+    for (int round = 0; round < rounds; ++round) {
+      run_.load(operands_[round], rows_[round], columns_[round]);
+      totals_[round] = run_.load_totals(rows_[round]);
+    }
+#pragma unroll
+    for (RowSums& totals : totals_) Run::gather_totals(totals);
   }
 
   __device__ void write(const Sums<config>& sums) {
@@ -193,7 +261,10 @@ class SplitWriter {
           for (int i = 0; i < lanes; ++i) values[v * lanes + i] += part.values[i];
         }
       }
-      if (rows_[round] >= 0) run_.store(constants_[round], operands_[round], rows_[round], columns_[round], values);
+      const int row = rows_[round], column = columns_[round];
+      RowSums shares{};
+      if (row >= 0) shares = run_.store(constants_[round], operands_[round], row, column, values, totals_[round]);
+      run_.store_run_sums(shares, row, column);
     }
   }
 
@@ -211,8 +282,7 @@ class SplitWriter {
       for (int v = 0; v < vectors; ++v) {
         Vector part;
 #pragma unroll
-        for (int i = 0; i < lanes; ++i)
-          part.values[i] = sum_at<config>(sums, index % lines, index / lines, v * lanes + i);
+        for (int i = 0; i < lanes; ++i) part.values[i] = sums.at(index % lines, index / lines, v * lanes + i);
         Vector& place = partial(piece / split, rank_, v);
         if (owner == rank_) {
           place = part;
@@ -229,6 +299,7 @@ class SplitWriter {
   Vector* partials_;
   Barrier gathered_;
   int rows_[rounds], columns_[rounds];
+  RowSums totals_[rounds];
   typename Run::Constants constants_[rounds];
   typename Run::Operands operands_[rounds];
 };

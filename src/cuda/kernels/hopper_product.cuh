@@ -87,9 +87,8 @@ class Block {
       auto writer = writer_of(epilogue, job, seat);
       wait_for_producers();
       writer.prefetch();
-      Sums<config> sums = {};
-#pragma unroll
-      for (auto& band : sums) pin(band);
+      Sums<config> sums;
+      sums.pin();
       accumulate(sums, turn, seat.warp / 4);
       writer.write(sums);
       if (!persistent) return;
@@ -165,8 +164,7 @@ class Block {
       input_read.arrive();
       release_weights(weights_read);
     }
-#pragma unroll
-    for (auto& band : sums) pin(band);
+    sums.pin();
   }
 
   __device__ void multiply_step(Sums<config>& sums, int step, uint32_t warpgroup) const {
@@ -182,7 +180,7 @@ class Block {
       for (int band = 0; band < config.bands(); ++band) {
         const auto a = input + (Rows::band_offset(band) + Rows::slice_offset(slice) + byte);
         const auto b = weight + (slice * slice_bytes + byte);
-        multiply(Element{}, sums[band], a.descriptor(), b.descriptor());
+        multiply(Element{}, sums.bands[band], a.descriptor(), b.descriptor());
       }
     }
     commit_products();

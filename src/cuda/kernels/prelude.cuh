@@ -65,6 +65,11 @@ __forceinline__ Index checked_index(int64_t index, Index size, bool wanted, int3
   return 0;
 }
 
+/// The moments of a row, or of a part of one.
+struct RowSums {
+  float values[2];
+};
+
 template <typename T>
 __forceinline__ T widen(T x) {
   return x;
