@@ -148,7 +148,16 @@ Code Emitter::load(const Code& address, DType dtype, bool is_weight, const Size&
       code("load<{}, {}>({} + {}, {})", lanes, is_weight, address, writer_.print(start.value_or(position)), wanted);
   if (!is_weight) access.stage = std::max(access.stage, Stage::Loading);
   const Code packet = writer_.let(format("Packet<{}, {}>", storage_name(dtype), lanes), access);
+  // One element for all lanes is mostly a row's, and so shared with the thread's other packets.
+  const int64_t words = ceil_divide(lanes * byte_size(dtype), 4) * (packet.varies ? writer_.lanes() : 1);
+  if (lanes == writer_.lanes() || packet.varies) loads_[packet.text] = {packet.stage, words};
   return code("{}[{}]", packet, writer_.print(lanes > 1 ? writer_.lane() : 0));
+}
+
+int64_t Emitter::loaded_registers(Stage stage) const {
+  int64_t total = 0;
+  for (const auto& [name, load] : loads_) total += load.first == stage ? load.second : 0;
+  return total;
 }
 
 Code Emitter::table(const Node& node, const Index& index) {

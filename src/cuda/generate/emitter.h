@@ -24,6 +24,8 @@ class Emitter {
   void define(Value x, Code code) { defined_[x] = std::move(code); }
   /// The lanes' elements of a dense array, widened; zeros where the guard fails.
   Code load(const Code& address, DType dtype, bool is_weight, const Size& position, const Guard& guard);
+  /// About how many registers hold what a stage has loaded.
+  int64_t loaded_registers(Stage stage) const;
   Code condition(const Guard& guard);
 
   /// The sum of the lanes' elements of `x`, at an index of a shape with as many elements.
@@ -58,6 +60,7 @@ class Emitter {
   bool approximates_;
   std::unordered_map<Value, Code> defined_;
   std::vector<Store> stores_;
+  std::map<std::string, std::pair<Stage, int64_t>> loads_;  ///< The registers of each, by name.
 };
 
 /// Adds the conditions for 0 <= coordinate < size.

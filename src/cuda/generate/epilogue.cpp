@@ -69,7 +69,7 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
   const std::string epilogue =
       format(R"(struct Epilogue {{
   const Arguments& arguments;
-  static constexpr int width = kLanes;
+  static constexpr int width = kLanes, constant_registers = {7}, operand_registers = {8};
 {5}  struct Constants {{
 {0}  }};
   struct Operands {{
@@ -94,7 +94,8 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
 
 )",
              writer.members(Stage::Early), writer.members(Stage::Loading), writer.statements(Stage::Early),
-             writer.statements(Stage::Loading), writer.statements(Stage::Late), sums, run_sums);
+             writer.statements(Stage::Loading), writer.statements(Stage::Late), sums, run_sums,
+             emitter.loaded_registers(Stage::Early), emitter.loaded_registers(Stage::Loading));
   return writer.finish(std::move(entry), header, epilogue + definitions(writer));
 }
 

@@ -10,6 +10,7 @@ namespace kiln::cuda {
 ///   struct Epilogue {
 ///     const Arguments& arguments;
 ///     static constexpr int width;
+///     static constexpr int constant_registers, operand_registers;  // What holding each of the two takes.
 ///     Constants constants(int column) const;         // Reads only weights, so it may come before the dependency wait.
 ///     Operands operands(int row, int column) const;  // The other loads. Call it early, to hide their latency.
 ///     void store(const Constants&, const Operands&, int row, int column, const float (&sums)[width]) const;

@@ -135,7 +135,7 @@ class DirectWriter {
   static constexpr int loaded(int done) {
     const int spare =
         config.consumer_registers() - 36 - 2 * config.bands() * Epilogue::sums_read - (units - done) * 2 * config.run();
-    const int fitting = 4 * spare / int(sizeof(Unit));
+    const int fitting = spare / most(Run::parts * (Epilogue::constant_registers + 2 * Epilogue::operand_registers), 1);
     return least(done + most(fitting, 1), units);
   }
 
