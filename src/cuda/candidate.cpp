@@ -56,7 +56,9 @@ Target target_for(const Architecture& architecture, Precision precision) {
   };
   target.computes_indices = true;
   target.channel_multiple = 16 / byte_size(target.storage);
-  target.folds_norms = architecture.capability == 90 && is_narrow_float(target.storage) && !std::getenv("NOFOLD");
+  if (architecture.capability == 90 && is_narrow_float(target.storage)) {
+    target.norm_folding_results = int64_t{128} * 256 * architecture.multiprocessors;  // One wave of large tiles.
+  }
   target.parallel_rows = int64_t{4} * architecture.multiprocessors;
   return target;
 }

@@ -19,8 +19,9 @@ struct Target {
   int64_t channel_multiple = 1;
   /// A reduction with fewer rows than this, and long ones, is split in two so that it fills the device.
   int64_t parallel_rows = 1;
-  /// Whether a product with constant weights can take run sums and row totals on the side. See ir/region.h.
-  bool folds_norms = false;
+  /// A norm is folded into products with constant weights and at most this many results, which then have run sums and
+  /// row totals (see ir/region.h). In larger ones the longer epilogue costs more than the norm's own step.
+  int64_t norm_folding_results = 0;
   /// The sizes that the lowered graph should be fastest at. It is right at all sizes.
   Bindings optimum;
 };

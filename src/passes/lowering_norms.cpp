@@ -13,6 +13,7 @@
 #include "ops/composites.h"
 #include "passes/axes.h"
 #include "passes/fusion_order.h"
+#include "passes/lowering.h"
 #include "passes/rewrite.h"
 #include "passes/storage.h"
 
@@ -82,9 +83,10 @@ class Finder {
     sources_[node.output()] = source;
   }
 
-  /// Whether it is a projection by narrow weights, of rows that are aligned in memory.
+  /// Whether it is a small projection by narrow weights, of rows that are aligned in memory.
   bool suits(const Node& product) const {
     if (!is_projection(product) || !product.input(1).is_constant() || product.input(1).size(1) == 1) return false;
+    if (at_optimum(product.output().count(), target_) > target_.norm_folding_results) return false;
     const View rows = view_of(product.input(0));
     const auto is_aligned = [&](const Size& size) { return size.known_factor() % target_.channel_multiple == 0; };
     return is_aligned(rows.offset) && std::all_of(rows.strides.begin(), rows.strides.end() - 1, is_aligned) &&
@@ -201,7 +203,7 @@ void collect_reduces(Value value, std::vector<const Node*>& reduces) {
 
 void fold_norms_into_products(Graph& graph, const Target& target) {
   const auto is_norm = [](const Node* node) { return node->op() == Op::Normalize; };
-  if (!target.folds_norms || std::ranges::none_of(graph.nodes(), is_norm)) return;
+  if (target.norm_folding_results == 0 || std::ranges::none_of(graph.nodes(), is_norm)) return;
   const std::vector<Norm> norms = Finder(graph, target).find();
   // From the last to the first, so that folding one leaves the nodes of the rest alone.
   std::for_each(norms.rbegin(), norms.rend(), fold);

@@ -10,9 +10,10 @@
 namespace kiln {
 namespace {
 
-Target folding_target() {
+Target folding_target(int64_t rows = 8) {
   Target target = generating_target(DType::F16);
-  target.folds_norms = true;
+  target.norm_folding_results = 1 << 16;
+  target.optimum = {{"rows", {rows, rows}}};
   return target;
 }
 
@@ -55,6 +56,10 @@ TEST(NormFolding, LeavesOnlyTheCastAndTheProducts) {
       }
     }
   }
+}
+
+TEST(NormFolding, KeepsTheNormOfManyRows) {
+  EXPECT_EQ(step_count(*block(96, true, "%y = add %down, %n"), folding_target(1 << 12)), 5);
 }
 
 TEST(NormFolding, KeepsANormThatHasOtherUses) {

@@ -1,5 +1,5 @@
 // From a thread's sums to the epilogue. Both writers are made before the dependency wait, and load the epilogue's
-// operands in `prefetch`, after it, so that the products hide their latency.
+// operands in `prefetch`, after it, so that the products hide their latency. `prepare` runs beside the last products.
 #pragma once
 
 #include "hopper_tiles.cuh"
@@ -76,37 +76,7 @@ struct Runs {
     return shares;
   }
 
-  // For a folded norm. Whole warps call these, in which the four threads that hold a row work together.
-
-  __device__ RowSums load_totals(int row) const {
-    constexpr int count = Epilogue::sums_per_row, lanes = count % 4 == 0 ? 4 : count % 2 == 0 ? 2 : 1;
-    RowSums totals{};
-    if constexpr (Epilogue::sums_read > 0) {
-#pragma unroll
-      for (int which = 0; which < Epilogue::sums_read; ++which) {
-        float& total = totals.values[which];
-#pragma unroll
-        for (int first = 0; first < count; first += 4 * lanes) {
-          const int place = first + threadIdx.x % 4 * lanes;
-          const auto packet =
-              kiln::load<lanes, false>(epilogue.sums(which) + max(row, 0) * count + place, place < count);
-#pragma unroll
-          for (int i = 0; i < lanes; ++i) total += packet[i];
-        }
-      }
-    }
-    return totals;
-  }
-
-  __device__ static void gather_totals(RowSums& totals) {
-#pragma unroll
-    for (int which = 0; which < Epilogue::sums_read; ++which) {
-      totals.values[which] += __shfl_xor_sync(~0u, totals.values[which], 1);
-      totals.values[which] += __shfl_xor_sync(~0u, totals.values[which], 2);
-    }
-  }
-
-  /// Even threads gather the first sum and odd ones the second.
+  /// For a folded norm; whole warps call it. Of a row's four threads, the even gather one sum and the odd the other.
   __device__ void store_run_sums(RowSums shares, int row, int column) const {
     if constexpr (Epilogue::sums_written > 0) {
       static_assert(width == 8);
@@ -121,6 +91,50 @@ struct Runs {
   }
 };
 
+/// For a folded norm: the totals of `count` rows, each added up by the four threads that hold it.
+template <class Epilogue, int count>
+class Totals {
+  static constexpr int arrays = Epilogue::sums_read, length = Epilogue::sums_per_row;
+  static constexpr int lanes = length % 4 == 0 ? 4 : length % 2 == 0 ? 2 : 1, loads = divide_up(length, 4 * lanes);
+
+ public:
+  static constexpr int loading_registers = count * arrays * loads * lanes;
+
+  __device__ void load(const Epilogue& epilogue, const int (&rows)[count]) {
+    if constexpr (arrays > 0) {
+#pragma unroll
+      for (int i = 0; i < count * arrays * loads; ++i) {
+        const float* line = epilogue.sums(i / loads % arrays) + max(rows[i / loads / arrays], 0) * length;
+        const int place = (i % loads * 4 + threadIdx.x % 4) * lanes;
+        packets_[i] = kiln::load<lanes, false>(line + place, place < length);
+      }
+    }
+  }
+
+  __device__ void add() {
+    if constexpr (arrays > 0) {
+#pragma unroll
+      for (int sum = 0; sum < count * arrays; ++sum) {
+        float total = 0;
+#pragma unroll
+        for (int i = 0; i < loads * lanes; ++i) total += packets_[sum * loads + i / lanes][i % lanes];
+        total += __shfl_xor_sync(~0u, total, 1);
+        totals_[sum / arrays].values[sum % arrays] = total + __shfl_xor_sync(~0u, total, 2);
+      }
+    }
+  }
+
+  __device__ RowSums operator[](int row) const { return totals_[row]; }
+
+ private:
+  Packet<float, lanes> packets_[most(count * arrays * loads, 1)];
+  RowSums totals_[count] = {};
+};
+
+/// Registers that a consumer has beside its sums, its addresses and the epilogue's arithmetic.
+template <Config config>
+constexpr int kSpareRegisters = config.consumer_registers() - 36 - config.bands() * config.tile_columns / 2;
+
 /// Each thread finishes the sums that it holds, in units of one chunk of one band.
 template <Config config, class Epilogue>
 class DirectWriter {
@@ -131,12 +145,16 @@ class DirectWriter {
   };
   static constexpr int chunks = config.chunks(), units = config.bands() * chunks;
 
+  using RowTotals = Totals<Epilogue, 2 * config.bands()>;
+  static constexpr int unit_registers = Run::parts * (Epilogue::constant_registers + 2 * Epilogue::operand_registers);
+  // The totals' loads queue behind the first input. Waiting for them there and then is the price of having no room.
+  static constexpr bool adds_late = RowTotals::loading_registers + unit_registers <= kSpareRegisters<config>;
+
   /// How many units are loaded when `done` are finished: loads run as far ahead as registers allow.
   static constexpr int loaded(int done) {
-    const int spare =
-        config.consumer_registers() - 36 - 2 * config.bands() * Epilogue::sums_read - (units - done) * 2 * config.run();
-    const int fitting = spare / most(Run::parts * (Epilogue::constant_registers + 2 * Epilogue::operand_registers), 1);
-    return least(done + most(fitting, 1), units);
+    const int totals = adds_late && done == 0 ? RowTotals::loading_registers : 2 * config.bands() * Epilogue::sums_read;
+    const int spare = kSpareRegisters<config> - totals + done * 2 * config.run();
+    return least(done + most(spare / most(unit_registers, 1), 1), units);
   }
 
  public:
@@ -155,10 +173,12 @@ class DirectWriter {
   __device__ void prefetch() {
 #pragma unroll
     for (int u = 0; u < loaded(0); ++u) load_operands(u);
-#pragma unroll
-    for (int line = 0; line < 2 * config.bands(); ++line) totals_[line] = run_.load_totals(rows_[line]);
-#pragma unroll
-    for (RowSums& totals : totals_) Run::gather_totals(totals);
+    totals_.load(run_.epilogue, rows_);
+    if (!adds_late) totals_.add();
+  }
+
+  __device__ void prepare() {
+    if (adds_late) totals_.add();
   }
 
   /// Finishes the units from `first` on. The test of a row covers a batch of them, whose arithmetic can then overlap.
@@ -201,7 +221,7 @@ class DirectWriter {
   Run run_;
   int first_column_;
   int rows_[2 * config.bands()];
-  RowSums totals_[2 * config.bands()];
+  RowTotals totals_;
   Unit units_[units];
 };
 
@@ -214,6 +234,7 @@ class SplitWriter {
   static constexpr uint32_t lines = 2 * config.bands(), holders = config.tile_rows / 8 / lines;
   static constexpr int rounds = divide_up(divide_up(pieces, split), warps);
   static constexpr int lanes = config.run() < 4 ? 2 : 4, vectors = config.run() / lanes;
+  static constexpr bool adds_late = 2 * Totals<Epilogue, rounds>::loading_registers <= kSpareRegisters<config>;
   struct alignas(4 * lanes) Vector {
     float values[lanes];
   };
@@ -234,12 +255,13 @@ class SplitWriter {
 
   __device__ void prefetch() {
 #pragma unroll
-    for (int round = 0; round < rounds; ++round) {
-      run_.load(operands_[round], rows_[round], columns_[round]);
-      totals_[round] = run_.load_totals(rows_[round]);
-    }
-#pragma unroll
-    for (RowSums& totals : totals_) Run::gather_totals(totals);
+    for (int round = 0; round < rounds; ++round) run_.load(operands_[round], rows_[round], columns_[round]);
+    totals_.load(run_.epilogue, rows_);
+    if (!adds_late) totals_.add();
+  }
+
+  __device__ void prepare() {
+    if (adds_late) totals_.add();
   }
 
   __device__ void write(const Sums<config>& sums) {
@@ -299,7 +321,7 @@ class SplitWriter {
   Vector* partials_;
   Barrier gathered_;
   int rows_[rounds], columns_[rounds];
-  RowSums totals_[rounds];
+  Totals<Epilogue, rounds> totals_;
   typename Run::Constants constants_[rounds];
   typename Run::Operands operands_[rounds];
 };

@@ -89,7 +89,7 @@ class Block {
       writer.prefetch();
       Sums<config> sums;
       sums.pin();
-      accumulate(sums, turn, seat.warp / 4);
+      accumulate(sums, turn, seat.warp / 4, [&] { writer.prepare(); });
       writer.write(sums);
       if (!persistent) return;
       skip_tiles(teams - 1);
@@ -134,7 +134,8 @@ class Block {
 
   /// Computes the sums of the block's `turn`-th tile. A step stays in flight while the next is issued, so its buffers
   /// are handed back one step late.
-  __device__ void accumulate(Sums<config>& sums, uint32_t turn, uint32_t warpgroup) {
+  template <class Meanwhile>
+  __device__ void accumulate(Sums<config>& sums, uint32_t turn, uint32_t warpgroup, Meanwhile meanwhile) {
     if (teams > 1 && turn > 0) turns_[turn % teams].wait((turn - 1) / teams);
     Barrier input_read{}, weights_read{};
 #pragma unroll(unrolled ? fills : 1)
@@ -159,6 +160,7 @@ class Block {
       }
     }
     if (teams > 1 && elected()) turns_[(turn + 1) % teams].arrive();
+    meanwhile();
     await_products<0>();
     if (persistent && elected()) {
       input_read.arrive();
