@@ -28,7 +28,7 @@ int grid_size(const Config& config, const Extents& extents, int multiprocessors)
 /// Whether a tensor map can describe the input.
 bool can_fetch(const Config& config, const Input& input);
 
-/// `height` is the Parameters' `tile_height`, and `address` a multiple of 16.
+/// `height` is the Parameters' `tile_height`, and `address` is a multiple of 16.
 CUtensorMap tensor_map_of(const Config& config, const Input& input, int height, void* address);
 
 }  // namespace kiln::hopper

@@ -172,21 +172,13 @@ __device__ void copy_im2col(uint32_t to, const TensorMap& map, int channel, Axes
   if constexpr (rank == 3) KILN_IM2COL("5d", "[%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}");
 }
 
-/// Stores 2 or 4 floats in another block of the cluster, and counts their bytes on its barrier.
-template <int count>
-__device__ void send(uint32_t to, const float* values, Barrier done, int rank) {
-  const uint32_t there = in_block(to, rank), barrier = in_block(done.address, rank);
-  if constexpr (count == 4) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
-                 :
-                 : "r"(there), "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
-                 : "memory");
-  } else {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];"
-                 :
-                 : "r"(there), "r"(barrier), "f"(values[0]), "f"(values[1])
-                 : "memory");
-  }
+/// Stores in another block of the cluster, and counts the bytes on its barrier.
+__device__ inline void send(uint32_t to, const float (&values)[4], Barrier done, int rank) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+               :
+               : "r"(in_block(to, rank)), "r"(in_block(done.address, rank)), "f"(values[0]), "f"(values[1]),
+                 "f"(values[2]), "f"(values[3])
+               : "memory");
 }
 
 }  // namespace kiln::hopper

@@ -55,8 +55,8 @@ enum class Fetch {
 struct Config {
   Product product;
   Fetch fetch = Fetch::Matrix;
-  int tile_rows = 64;     ///< 16, 32, or a multiple of 64 * warpgroups.
-  int tile_columns = 64;  ///< 8, 24, or a multiple of 16.
+  int tile_rows = 64;     ///< 32, or a multiple of 64 * warpgroups.
+  int tile_columns = 64;  ///< A multiple of 16.
   Axes
       patches;  ///< Halo: how the tile's patches of 8 x 8 positions are arranged. Warp groups share the outermost axis.
   int slice_depth = 64;  ///< 16, 32 or 64.
@@ -87,7 +87,7 @@ struct Config {
 
   // A band is the 64 rows of one wgmma. A piece is `run` neighbouring columns of one row in each thread of a warp.
   constexpr int bands() const { return divide_up(tile_rows, 64 * warpgroups); }
-  constexpr int run() const { return tile_columns % 32 == 0 ? 8 : tile_columns % 16 == 0 ? 4 : 2; }
+  constexpr int run() const { return tile_columns % 32 == 0 ? 8 : 4; }
   constexpr int chunks() const { return tile_columns / (4 * run()); }
   constexpr int pieces() const { return tile_rows / 8 * chunks(); }
 

@@ -233,7 +233,7 @@ class SplitWriter {
   static constexpr uint32_t split = config.split, pieces = config.pieces(), warps = config.team_warps();
   static constexpr uint32_t lines = 2 * config.bands(), holders = config.tile_rows / 8 / lines;
   static constexpr int rounds = divide_up(divide_up(pieces, split), warps);
-  static constexpr int lanes = config.run() < 4 ? 2 : 4, vectors = config.run() / lanes;
+  static constexpr int lanes = 4, vectors = config.run() / lanes;
   static constexpr bool adds_late = 2 * Totals<Epilogue, rounds>::loading_registers <= kSpareRegisters<config>;
   struct alignas(4 * lanes) Vector {
     float values[lanes];
@@ -309,7 +309,7 @@ class SplitWriter {
         if (owner == rank_) {
           place = part;
         } else {
-          send<lanes>(__cvta_generic_to_shared(&place), part.values, gathered_, owner);
+          send(__cvta_generic_to_shared(&place), part.values, gathered_, owner);
         }
       }
     }
