@@ -155,7 +155,7 @@ void fold_into_projection(const Norm& norm, const Statistics& statistics, const 
   Graph& graph = projection.graph();
   graph.set_origin(projection.origin());
   const Value weights = projection.input(1);
-  const Size depth = weights.size(0);
+  const Size& depth = weights.size(0);
   Value folded = norm.scale ? weights * reshape(norm.scale, {depth, 1}) : weights;
   if (statistics.mean) folded = folded - mean(folded, {0});
   Attributes attributes;
