@@ -140,8 +140,11 @@ class Draft:
 
     def evaluate(self, session, op, operands, feed):
         # ONNX Runtime mishandles these with no elements, unless it is for want of a batch.
-        if op in {"AveragePool", "Conv", "ConvTranspose", "InstanceNormalization", "MaxPool", "Resize", "ReduceMean"}:
-            need(0 not in operands[0].runs[feed][0].shape[op != "ReduceMean" :])
+        if op in {"AveragePool", "Conv", "ConvTranspose", "InstanceNormalization", "MaxPool", "Resize"}:
+            need(0 not in operands[0].runs[feed][0].shape[1:])
+        # These have no answer for an empty axis.
+        if op in {"ArgMax", "ReduceMean"}:
+            need(operands[0].runs[feed][0].size > 0)
         results = []
         for run in range(1 + DISTURBED_RUNS):
             arrays = {
