@@ -132,7 +132,6 @@ add(
     "tf.nn.conv2d(x, w(3, 3, 2, 6), 1, 'SAME')",
     "gradient(lambda x: tf.nn.conv2d(x, w(3, 3, 4, 5), 2, [[0, 0], [2, 1], [0, 1], [0, 0]]), x)",
     "tf.nn.conv1d(x[:, 0], w(3, 4, 5), 2, 'SAME')",
-    "tf.nn.atrous_conv2d(x, w(3, 3, 4, 2), 2, 'SAME')",
     "tf.nn.conv2d_transpose(x, w(1, 1, 3, 4), tf.shape(x) * [1, 2, 2, 0] + [0, 0, 0, 3], 2)",
     "raw.MaxPoolV2(input=x, ksize=[1, 2, 3, 1], strides=[1, 3, 1, 1], padding='SAME')",
     *each("tf.nn.max_pool2d(tf.pad(OP, [[0, 0], [1, 1], [2, 0], [0, 0]]), 3, 2, 'VALID')", "x tf.nn.relu(x)"),
@@ -144,6 +143,16 @@ add(
 )
 add("tf.nn.space_to_depth(x, 3)", "tf.space_to_batch(x, [3, 1], [[1, 2], [0, 1]])", x=(-2, -6, -9, 2))
 add("tf.batch_to_space(x, [3], [[1, 2]])", x=(-6, -4, 2))
+DILATED = (
+    "tf.nn.atrous_conv2d(x, w(3, 3, 4, 2), 2, 'SAME')",
+    "tf.nn.depthwise_conv2d(x, w(3, 2, 4, 2), [1, 1, 1, 1], 'VALID', dilations=[2, 3])",
+    "tf.nn.convolution(x[:, 0], w(3, 4, 5), padding='SAME', dilations=4)",
+)
+add(
+    *DILATED,
+    "tf.nn.with_space_to_batch(x, [2, 2], 'VALID', lambda x, *_, **__: tf.nn.conv2d(x, w(2, 2, 4, 3), 1, 'SAME'))",
+    x=IMAGE,
+)
 for option in ("", "align_corners=True", "half_pixel_centers=True"):
     for size in ("[13, 5]", "tf.shape(x)[1:3] * 2"):
         add(*each(f"raw.ResizeOP(images=x, size={size}, {option})", "Bilinear NearestNeighbor"), x=IMAGE)

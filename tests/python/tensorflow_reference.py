@@ -172,7 +172,8 @@ def nested(name):
 
     def outer(module, b, a):
         tf.debugging.assert_non_negative(a)
-        rows = tf.gather(module.table, a)
+        last = tf.raw_ops.VariableShape(input=module.table.handle)[0] - 1
+        rows = tf.gather(module.table, a) + module.table.gather_nd(last - a[:, None])
         return {"z": inner(b, module.table)[0][0], "y": inner(rows, module.table)[0][1]}
 
     save_module(name, outer, "predict", table=w(30, 3))

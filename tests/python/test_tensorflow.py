@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from command import run_command
 from filelock import FileLock
-from tensorflow_cases import CASES
+from tensorflow_cases import CASES, DILATED
 from test_networks import chords
 
 import tensorkiln
@@ -89,6 +89,13 @@ def test_operator(reference, device, form, number):
                 np.testing.assert_allclose(outputs[name], wanted, rtol=1e-4, atol=2e-5, strict=True)
             else:
                 np.testing.assert_array_equal(outputs[name], wanted, strict=True)
+
+
+@pytest.mark.parametrize("case", DILATED)
+def test_dilated_convolution_moves_no_blocks(reference, cpu, case):
+    model = reference("operators") / f"dynamic_{list(CASES).index(case)}.pb"
+    assert b"SpaceToBatchND" in model.read_bytes()
+    assert ops_in(check(model, cpu))["transpose"] == 0
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ struct Site {
   const Frame* frame = nullptr;
   const NodeDef* node = nullptr;
 
-  auto operator<=>(const Site&) const = default;
+  auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr): its 0 is no pointer.
   Origin origin() const;
 };
 
@@ -25,7 +25,7 @@ struct Edge {
   Site site;
   size_t index = 0;
 
-  auto operator<=>(const Edge&) const = default;
+  auto operator<=>(const Edge&) const = default;  // NOLINT(modernize-use-nullptr): its 0 is no pointer.
   std::string_view op() const { return site.node->op; }
 };
 

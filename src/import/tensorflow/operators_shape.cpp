@@ -164,19 +164,55 @@ Value import_space_to_batch(const Call& call) {
   return merge_axes(transpose(x, blocks.permutation), 0, std::ssize(blocks.extent) + 1);
 }
 
-Value import_batch_to_space(const Call& call) {
-  const Blocks blocks(call);
-  Value x = call.input(0);
+Value before_reshapes(Value x) {
+  while (x.op() == Op::Reshape) x = x.producer().input(0);
+  return x;
+}
+
+/// TensorFlow spells a dilated convolution as a plain one of SpaceToBatchND's result. If `y` is that, this gives the
+/// dilated convolution, which equals `y` with its blocks put back. One of a single axis runs as an image of one row.
+std::optional<Value> as_dilated_conv(Value y, const Blocks& blocks) {
+  const Node& node = before_reshapes(y).producer();
+  const int count = static_cast<int>(blocks.extent.size());
+  if (node.op() != Op::Conv || y.rank() != count + 2) return std::nullopt;
+  const Value cells = before_reshapes(node.input(0));
+  if (cells.op() != Op::Transpose || cells.producer().attributes().integers("permutation") != blocks.permutation ||
+      sizes_between(cells, 0, count) != blocks.extent) {
+    return std::nullopt;
+  }
+  const Integers row = node.output().rank() > y.rank() ? Integers{1} : Integers{};
+  Window window = Window::from(node.attributes());
+  const Integers ones(window.rank(), 1);
+  const Shape zeros(window.rank(), 0);
+  const bool is_plain =
+      window.strides == ones && window.dilations == ones && window.before == zeros && window.after == zeros;
+  if (!is_plain || unsqueeze(y, row).shape() != node.output().shape() ||
+      unsqueeze(merge_axes(cells, 0, count + 1), row).shape() != node.input(0).shape()) {
+    return std::nullopt;
+  }
+  Value x = cells.producer().input(0);
+  for (int axis = 1; axis <= count; ++axis) x = merge_axes(x, axis, axis + 2);
+  std::ranges::copy(evaluate(blocks.extent), window.dilations.end() - count);
+  return squeeze(conv(unsqueeze(x, row), node.input(1), window, node.attributes().integer("groups")), row);
+}
+
+Value put_blocks_back(Value x, const Blocks& blocks) {
   Shape leading = blocks.extent;
   leading.push_back(floor_divide(x.size(0), product(blocks.extent)));
   Integers inverse(blocks.permutation.size());
   for (size_t axis = 0; axis < inverse.size(); ++axis) inverse[blocks.permutation[axis]] = axis;
   x = transpose(split_axis(x, 0, leading), inverse);
-  for (int64_t axis = 1; axis <= std::ssize(blocks.extent); ++axis) {
-    x = merge_axes(x, axis, axis + 2);
-    x = slice_axis(x, axis, blocks.before[axis], x.size(axis) - blocks.before[axis] - blocks.after[axis]);
-  }
+  for (int64_t axis = 1; axis <= std::ssize(blocks.extent); ++axis) x = merge_axes(x, axis, axis + 2);
   return x;
+}
+
+Value import_batch_to_space(const Call& call) {
+  const Blocks blocks(call);
+  const std::optional<Value> dilated = as_dilated_conv(call.input(0), blocks);
+  const Value x = dilated ? *dilated : put_blocks_back(call.input(0), blocks);
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) shape[axis] = shape[axis] - blocks.before[axis] - blocks.after[axis];
+  return slice(x, blocks.before, Integers(x.rank(), 1), std::move(shape));
 }
 
 constexpr Operator kOperators[] = {
