@@ -9,12 +9,8 @@
 namespace kiln::cuda {
 namespace {
 
-/// Whether so few products go into each element that a plain loop can match a library.
-bool is_shallow(const Problem& problem) {
-  constexpr int64_t kMostOperations = 2 * 128;
-  const Size results = problem.region.anchor()->output().count();
-  return problem.region.operations().range(problem.sizes).high <= kMostOperations * results.range(problem.sizes).high;
-}
+/// Up to this depth a plain loop can match a library.
+constexpr int64_t kShallow = 128;
 
 Candidates product_candidates(const Problem& problem) {
   const Node& anchor = *problem.region.anchor();
@@ -28,11 +24,16 @@ Candidates product_candidates(const Problem& problem) {
   const bool has_own_kernel = !candidates.empty();
   // No library takes sizes from the device, or has Reduces beside its product.
   if (problem.device_symbols.empty() && problem.region.reductions().empty()) add(library_candidates(problem));
-  if (!has_own_kernel && (candidates.empty() || is_shallow(problem))) add(loop_candidates(problem));
+  if (!has_own_kernel && (candidates.empty() || problem.depth() <= kShallow)) add(loop_candidates(problem));
   return candidates;
 }
 
 }  // namespace
+
+int64_t Problem::depth() const {
+  const int64_t results = region.anchor()->output().count().range(sizes).high;
+  return region.operations().range(sizes).high / 2 / std::max<int64_t>(results, 1);
+}
 
 bool fits_32_bits(const Region& region, const Bindings& sizes) {
   constexpr int64_t kMostElements = (int64_t{1} << 31) - (int64_t{1} << 27);

@@ -26,6 +26,11 @@ struct Problem {
   /// The symbols that depend on data, in the order of their values on the device. Empty unless this step uses one.
   std::vector<std::string> device_symbols;
 
+  /// How many products go into each element of the anchor's result.
+  int64_t depth() const;
+  /// Whether F32 operands are multiplied as TF32. A shallow product is bound by memory, so there TF32 would only lose
+  /// accuracy.
+  bool uses_tf32() const { return precision == Precision::TF32 && depth() >= 64; }
   /// The type in memory of one of the anchor's operands.
   DType stored_type(size_t operand) const { return region.outer(region.operand(operand).base).dtype(); }
 };

@@ -177,7 +177,7 @@ Candidates cudnn_convolutions(const Problem& problem) {
   const Region* region = &problem.region;
   const Node& anchor = *region->anchor();
   const DType dtype = problem.stored_type(0);
-  const CudnnEngines engines{.tensor_cores = dtype != DType::F32 || problem.precision == Precision::TF32,
+  const CudnnEngines engines{.tensor_cores = dtype != DType::F32 || problem.uses_tf32(),
                              .winograd = dtype == DType::F32,
                              .compiled_at_run_time = false};
   const auto bind = [=](const Bindings& sizes, const Ending& ending, int suggestion) {

@@ -123,7 +123,7 @@ std::optional<Call> bind_product(const Operand& left, const Operand& right, DTyp
 Candidates cublas_products(const Problem& problem) {
   const Region* region = &problem.region;
   const DType dtype = problem.stored_type(0);
-  const bool uses_tf32 = dtype == DType::F32 && problem.precision == Precision::TF32;
+  const bool uses_tf32 = dtype == DType::F32 && problem.uses_tf32();
   const auto bind = [=](const Bindings& sizes, const Ending& ending, int suggestion) {
     return bind_product({*region, 0, sizes}, {*region, 1, sizes}, dtype, uses_tf32, ending, suggestion);
   };
