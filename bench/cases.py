@@ -60,6 +60,7 @@ CASES = {
         Case("throughput", "resnet50", 128, 224),
         Case("throughput", "mobilenetv2", 64, 224),
         Case("throughput", "unet3d", 1, 128),
+        Case("padded", "classifier", 32, 384),
     ),
     "cpu": (
         Case("cpu", "bert", 1, 16),

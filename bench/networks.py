@@ -29,6 +29,8 @@ class Tokens:
     """Token ids and their attention mask."""
 
     vocabulary: range = range(1000, 30000)
+    shortest: int | None = None
+    """If given, lengths are always uniform from this up, and the batch is as long as its longest."""
 
     @property
     def dynamic_axes(self) -> dict[str, dict[int, str]]:
@@ -38,7 +40,9 @@ class Tokens:
         batch, length = shape
         ids = torch.randint(self.vocabulary.start, self.vocabulary.stop, shape, generator=random)
         lengths = torch.full((batch, 1), length)
-        if padded:
+        if self.shortest:
+            lengths[1:] = torch.randint(self.shortest, length + 1, (batch - 1, 1), generator=random)
+        elif padded:
             lengths = torch.randint(1, length, (batch, 1), generator=random)
         return {"input_ids": ids, "attention_mask": (torch.arange(length) < lengths).long()}
 
@@ -93,6 +97,19 @@ class Encoder(nn.Module):
             result = layer(hidden, mask)
             hidden = result[0] if isinstance(result, tuple) else result
         return hidden
+
+
+class Classifier(nn.Module):
+    """BERT's pooler and a linear head on the first token."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = Encoder()
+        self.head = nn.Sequential(nn.Linear(768, 768), nn.Tanh(), nn.Linear(768, 16))
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.encoder(input_ids, attention_mask)[:, 0])
+        return logits
 
 
 class UNet3d(nn.Module):
@@ -169,5 +186,6 @@ NETWORKS = by_name(
     Network("unet3d", partial(UNet3d, (32, 64, 128, 256, 320)), VOLUME, VOLUME_SHAPES),
     Network("vit", partial(timm_model, "vit_base_patch16_224"), FIXED_IMAGE, FIXED_IMAGE_SHAPES),
     Network("bert", Encoder, Tokens(), TEXT_SHAPES),
+    Network("classifier", Classifier, Tokens(shortest=16), ((4, 24), (1, 128), (5, 40))),
     Network("unet3d_narrow", partial(UNet3d, (16, 32, 64, 128)), VOLUME, VOLUME_SHAPES),
 )

@@ -147,7 +147,7 @@ class Tuner {
     loader_.load(missing, settings_.cache);
   }
 
-  /// Inputs are ones, so that nothing is masked. The steps' indices are checked, so any contents are safe.
+  /// Inputs are ones, so that nothing is masked or dropped. The steps' indices are checked, so any contents are safe.
   void prepare_scratch() {
     scratch_.emplace(setting_);
     for (const Slot& slot : setting_.schedule.slots) {
@@ -159,8 +159,9 @@ class Tuner {
       dispatch(ones.dtype(), [&]<typename T>(T) { std::fill_n(ones.data<T>(), ones.count(), T(1)); });
       copy_memory(address, ones.data(), ones.byte_count());
     }
-    const Integers zeros(setting_.device_symbols.size());
-    copy_memory(scratch_->device_sizes.get(), zeros.data(), std::ssize(zeros) * int64_t{sizeof(int64_t)});
+    Integers counts;
+    for (const std::string& symbol : setting_.device_symbols) counts.push_back(sizes_.at(symbol).high);
+    copy_memory(scratch_->device_sizes.get(), counts.data(), std::ssize(counts) * int64_t{sizeof(int64_t)});
   }
 
   double time(std::span<const Work> work, int launches) {

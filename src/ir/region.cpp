@@ -47,7 +47,11 @@ Size Region::operations() const {
       const Shape& input = anchor_->input(0).shape();
       return product(std::span(input).first(input.size() - 1)) * anchor_->input(1).count() * 2;
     }
-    case Op::Attention: return (anchor_->input(0).count() + results) * anchor_->input(1).size(1) * 2;
+    case Op::Attention: {
+      const bool is_packed = anchor_->inputs().size() > 4;
+      const Size keys = is_packed ? anchor_->attributes().sizes("longest")[1] : anchor_->input(1).size(1);
+      return (anchor_->input(0).count() + results) * keys * 2;
+    }
     default: return 0;
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "ir/graph.h"
 
@@ -22,6 +23,9 @@ struct Target {
   /// A norm is folded into products with constant weights and at most this many results, which then have run sums and
   /// row totals (see ir/region.h). In larger ones the longer epilogue costs more than the norm's own step.
   int64_t norm_folding_results = 0;
+  /// Padding is dropped from an encoder whose products take this many operations at the optimum. Only for a back end
+  /// that has packed attention, and fast products whose count of rows depends on data.
+  std::optional<int64_t> packing_operations;
   /// The sizes that the lowered graph should be fastest at. It is right at all sizes.
   Bindings optimum;
 };

@@ -35,6 +35,37 @@ Value spell_out_attention(const Values& operands, const AttentionOptions& option
   return transpose(make(graph, Op::MatMul, {weights, heads_first(operands[2], heads)}), {0, 2, 1, 3});
 }
 
+/// [1, all tokens, ...] to [batch, longest, ...], with `fill` after the end of each sequence.
+Value unpack(Value x, const Sequences& sequences, double fill) {
+  const Size batch = sequences.starts.size(0) - 1;
+  const Value starts = reshape(cast(sequences.starts, DType::I64), {batch + 1, 1});
+  const Value places = slice_axis(starts, 0, 0, batch) + iota(x.graph(), sequences.longest);
+  const Value exists = less(places, slice_axis(starts, 0, 1, batch));
+  const Value tokens = gather(reshape(x, {x.size(1), x.size(2), x.size(3)}), select(exists, places, 0.0), 0);
+  return select(reshape(exists, {batch, sequences.longest, 1, 1}), tokens, fill);
+}
+
+Value spell_out_packed(const Values& operands, const Shape& longest, const AttentionOptions& options) {
+  const Sequences queries{operands[4], longest[0]}, keys{operands[5], longest[1]};
+  const Value bias = unpack(transpose(operands[3], {0, 3, 1, 2}), keys, -INFINITY);
+  const Value padded = spell_out_attention({unpack(operands[0], queries, 0), unpack(operands[1], keys, 0),
+                                            unpack(operands[2], keys, 0), transpose(bias, {0, 2, 3, 1})},
+                                           options);
+  // A token's sequence is the last one that starts at or before it.
+  const Value starts = cast(queries.starts, DType::I64);
+  const Value token = reshape(iota(starts.graph(), operands[0].size(1)), {operands[0].size(1), 1});
+  const Value sequence = reduce(Op::Add, cast(less_equal(starts, token), DType::I64), {1}) - 1;
+  const Value row = sequence * size_scalar(starts.graph(), queries.longest) + token - gather(starts, sequence, 0);
+  const Value rows = reshape(padded, {padded.size(0) * padded.size(1), padded.size(2), padded.size(3)});
+  return gather(rows, reshape(row, {1, token.size(0)}), 0);
+}
+
+Attributes attributes_of(const AttentionOptions& options) {
+  return {{"scale", options.scale},
+          {"causal", int64_t{options.causal}},
+          {"zero_masked_rows", int64_t{options.zero_masked_rows}}};
+}
+
 }  // namespace
 
 Value mean(Value x, const Integers& axes) {
@@ -76,11 +107,17 @@ Value attention(Value query, Value key, Value value, Value bias, const Attention
   for (const Value operand : operands) {
     if (operand.rank() != 4) fail("the operands of attention have rank 4, not {}", operand.type());
   }
-  const Attributes attributes{{"scale", options.scale},
-                              {"causal", int64_t{options.causal}},
-                              {"zero_masked_rows", int64_t{options.zero_masked_rows}}};
-  return composite(Op::Attention, operands, attributes,
+  return composite(Op::Attention, operands, attributes_of(options),
                    [&](const Values& inner) { return spell_out_attention(inner, options); });
+}
+
+Value packed_attention(Value query, Value key, Value value, Value bias, const Sequences& queries, const Sequences& keys,
+                       const AttentionOptions& options) {
+  const Shape longest{queries.longest, keys.longest};
+  Attributes attributes = attributes_of(options);
+  attributes.set("longest", longest);
+  return composite(Op::Attention, {query, key, value, bias, queries.starts, keys.starts}, attributes,
+                   [&](const Values& inner) { return spell_out_packed(inner, longest, options); });
 }
 
 }  // namespace kiln

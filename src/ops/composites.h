@@ -27,4 +27,16 @@ struct AttentionOptions {
 /// keys] where any axis may be the constant 1.
 Value attention(Value query, Value key, Value value, Value bias, const AttentionOptions& options);
 
+/// Sequences that lie end to end.
+struct Sequences {
+  Value starts;  ///< i32 [batch + 1], rising from 0 to the count of all tokens.
+  Size longest;  ///< No sequence is longer.
+};
+
+/// Attention within each sequence, for operands whose batch is 1. The bias is [1, 1, 1, keys], and a sequence that has
+/// queries has keys. It is an Attention with both `starts` as further operands, and the attribute longest:S for both.
+/// Only lowering makes it.
+Value packed_attention(Value query, Value key, Value value, Value bias, const Sequences& queries, const Sequences& keys,
+                       const AttentionOptions& options);
+
 }  // namespace kiln

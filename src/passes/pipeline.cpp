@@ -3,6 +3,7 @@
 #include "passes/canonical.h"
 #include "passes/fusion.h"
 #include "passes/lowering.h"
+#include "passes/packing.h"
 
 namespace kiln {
 namespace {
@@ -30,8 +31,10 @@ void canonicalize(Graph& graph) {
 }
 
 void lower(Graph& graph, const Target& target) {
-  specialize(graph, target);
-  fuse(graph, target);
+  Target counted = target;
+  pack_tokens(graph, counted);
+  specialize(graph, counted);
+  fuse(graph, counted);
 }
 
 }  // namespace kiln

@@ -42,6 +42,14 @@ class Text(nn.Module):
         return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
 
 
+class MeanOfTokens(Text):
+    """Pools as sentence encoders do."""
+
+    def forward(self, input_ids, attention_mask):
+        weights = attention_mask.unsqueeze(-1).float()
+        return (super().forward(input_ids, attention_mask) * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
+
+
 class Pick(nn.Module):
     """Keeps one output of a model that has one input."""
 
@@ -186,6 +194,20 @@ ARCHITECTURES = by_name(
         TEXT_SHAPES,
     ),
     Network("dinov2", Trained("facebook/dinov2-small", dinov2), Grid(), ((2, 98, 126), (1, 224, 224), (3, 70, 56))),
+)
+
+# Encoders whose output does not observe their padding.
+FEED_FORWARD = {"intermediate_size": 2048}
+POOLED = by_name(
+    seeded_text("bert_classes", "BertForSequenceClassification", **SMALL, **FEED_FORWARD, num_labels=16),
+    seeded_text("roberta_classes", "RobertaForSequenceClassification", **SMALL, **FEED_FORWARD, num_labels=16),
+    seeded_text("distilbert_classes", "DistilBertForSequenceClassification", **SMALL, hidden_dim=2048, num_labels=16),
+    Network(
+        "bert_mean",
+        lambda: MeanOfTokens(transformer("BertModel", vocab_size=1000, **SMALL, **FEED_FORWARD)),
+        Tokens(range(2, 1000)),
+        TEXT_SHAPES,
+    ),
 )
 
 if __name__ == "__main__":

@@ -15,7 +15,17 @@ EVERY_NETWORK = NETWORKS | ARCHITECTURES
 TARGETS = [("cpu", "fp32"), ("cpu", "bf16"), ("cuda", "fp16"), ("cuda", "fp32"), ("cuda", "bf16"), ("cuda", "tf32")]
 
 # What `make test` runs. The TorchScript exporter takes a fraction of the other's time, so it covers more.
-LARGE = {"bert", "vit", "unet3d", "whisper_encoder", "all_minilm", "dinov2", "resnet18", "efficientnet_b0"}
+LARGE = {
+    "bert",
+    "classifier",
+    "vit",
+    "unet3d",
+    "whisper_encoder",
+    "all_minilm",
+    "dinov2",
+    "resnet18",
+    "efficientnet_b0",
+}
 QUICK = {
     "script": EVERY_NETWORK.keys() - LARGE,
     "dynamo": {"minilm", "unet3d_narrow", "convnext", "llama"},

@@ -30,11 +30,11 @@ T running_sum(T value, T& total) {
 __forceinline__ int64_t grid_thread() { return int64_t(blockIdx.x) * kSequenceThreads + threadIdx.x; }
 __forceinline__ int64_t grid_threads() { return int64_t(gridDim.x) * kSequenceThreads; }
 
-/// Sums along the middle axis of [outer, length, inner]: a block for each long line, and a thread for each other one.
+/// Sums along the middle axis of [outer, length, inner]: a block for each line if they are long or few, else a thread.
 template <typename In, typename Out>
 void cumulative_sum(const In* input, Out* output, int64_t outer, int64_t length, int64_t inner) {
   using Sum = decltype(widen(In{}));
-  const bool by_block = length >= 64 && inner < 32;
+  const bool by_block = (length >= 64 && inner < 32) || outer * inner <= gridDim.x;
   for (int64_t line = by_block ? blockIdx.x : grid_thread(); line < outer * inner;
        line += by_block ? gridDim.x : grid_threads()) {
     const int64_t start = line / inner * length * inner + line % inner;
