@@ -10,6 +10,7 @@
 #include "passes/fusion_order.h"
 #include "passes/fusion_partition.h"
 #include "passes/fusion_reads.h"
+#include "passes/lowering.h"
 #include "passes/rewrite.h"
 #include "passes/storage.h"
 
@@ -46,6 +47,14 @@ class Outliner {
         drafts_(partition_.region_count) {
     int position = 0;
     for (const Node* node : order_) positions_[node->id()] = position++;
+  }
+
+  /// Whether some attention's operands need the range of f32, where the target's own kernel takes them narrow.
+  bool has_wide_attention() const {
+    return std::ranges::any_of(order_, [&](const Node* node) {
+      return node->op() == Op::Attention && node->output().dtype() == DType::F32 &&
+             storage_.dtype_read(*node, 0, node->input(0)) != target_.storage;
+    });
   }
 
   void run() {
@@ -210,7 +219,14 @@ class Outliner {
 
 void fuse(Graph& graph, const Target& target) {
   graph.erase_dead();
-  Outliner(graph, target).run();
+  Outliner outliner(graph, target);
+  if (outliner.has_wide_attention()) {
+    Target plainer = target;
+    plainer.claims = [&](const Node& node) { return node.op() != Op::Attention && target.claims(node); };
+    inline_composites(graph, plainer);
+    return fuse(graph, plainer);
+  }
+  outliner.run();
   dump_after("fuse", graph);
 }
 

@@ -12,7 +12,7 @@ namespace kiln {
 namespace {
 
 std::optional<Value> inline_unclaimed(const Node& node, const Target& target) {
-  if (class_of(node.op()) != OpClass::Composite) return std::nullopt;
+  if (class_of(node.op()) != OpClass::Composite || node.output().is_constant()) return std::nullopt;
   if (target.claims && target.claims(node)) return std::nullopt;
   return inline_body(node.graph(), *node.body(), node.inputs()).front();
 }
@@ -27,6 +27,10 @@ int64_t at_optimum(const Size& size, const Target& target, int64_t unknown) {
   return std::clamp<int64_t>(size.range(sizes).high, 1, Size::kLargest);
 }
 
+void inline_composites(Graph& graph, const Target& target) {
+  rewrite(graph, "inline", {[&](const Node& node) { return inline_unclaimed(node, target); }});
+}
+
 void specialize(Graph& graph, const Target& target) {
   const auto with_target = [&](std::optional<Value> (*rule)(const Node&, const Target&)) -> Rewrite {
     return
@@ -39,7 +43,7 @@ void specialize(Graph& graph, const Target& target) {
   }
   fold_norms_into_products(graph, target);
   rewrite(graph, "split-norms", {with_target(split_long_normalize)});
-  rewrite(graph, "inline", {with_target(inline_unclaimed)});
+  inline_composites(graph, target);
   rewrite(graph, "split-reductions", {with_target(split_long_reduce)});
 }
 

@@ -9,6 +9,9 @@ namespace kiln {
 /// count as `unknown`, which is large by default: a needless step costs microseconds, and a missing one has no bound.
 int64_t at_optimum(const Size& size, const Target& target, int64_t unknown = 256);
 
+/// Replaces the composites that the target does not claim by their bodies.
+void inline_composites(Graph& graph, const Target& target);
+
 /// Rewrites a canonical graph into the operations that the target runs best, and inlines the composites that it does
 /// not claim.
 void specialize(Graph& graph, const Target& target);

@@ -142,6 +142,11 @@ def test_causal_attention_with_shared_key_heads(check_candidates, optimum):
     assert any("attention" in method for method in check_candidates(model, {}, feeds, "fp16", opset=23))
 
 
+def test_attention_over_values_that_overflow_half_precision(check_candidates):
+    model = "g (float[B,2,S,64] x) => (float[?,?,?,?] y) { v = Mul(x, large) y = Attention(x, x, v) }"
+    check_candidates(model, {"large": np.array(1e5, np.float32)}, [{"x": normal(2, 2, 9, 64)}], "fp16", opset=23)
+
+
 def test_sizes_that_depend_on_data_stay_on_the_device(check_candidates):
     model = """g (float[N,16] x, float[N] score) => (float[?,?] y, float[?,?] total) {
         keep = Greater(score, zero)
