@@ -12,10 +12,15 @@ namespace {
 /// What an executor's plans share.
 struct Resources {
   explicit Resources(const Setting& setting)
-      : scratch(setting), pinned(setting.schedule.slots.size(), GrowingMemory(allocate_pinned)) {}
+      : scratch(setting),
+        pinned(setting.schedule.slots.size(), GrowingMemory(allocate_pinned)),
+        count_bytes(std::ssize(setting.device_symbols) * int64_t{sizeof(int64_t)}),
+        counts(allocate_pinned(count_bytes)) {}
 
   Scratch scratch;
   std::vector<GrowingMemory> pinned;  ///< For each slot: the way between a caller's host memory and its staging.
+  int64_t count_bytes;
+  std::shared_ptr<void> counts;  ///< The sizes that depend on data, as the last run found them.
 };
 
 class CudaPlan final : public Plan {
@@ -40,6 +45,7 @@ class CudaPlan final : public Plan {
       *resources_.scratch.status = 0;
       throw;
     }
+    copy(resources_.counts.get(), resources_.scratch.device_sizes.get(), resources_.count_bytes);
   }
 
   Bindings finish() override {
@@ -48,10 +54,9 @@ class CudaPlan final : public Plan {
     if (const int32_t step = std::exchange(*resources_.scratch.status, 0); step != 0) report_bad_index(step - 1);
     for (const auto& [slot, data] : host_outputs_) std::memcpy(data, pinned(slot), bytes_[slot]);
 
-    Integers values(setting_.device_symbols.size());
-    copy_memory(values.data(), resources_.scratch.device_sizes.get(), std::ssize(values) * int64_t{sizeof(int64_t)});
+    const auto* values = static_cast<const int64_t*>(resources_.counts.get());
     Bindings found;
-    for (size_t index = 0; index < values.size(); ++index)
+    for (size_t index = 0; index < setting_.device_symbols.size(); ++index)
       found[setting_.device_symbols[index]] = {values[index], values[index]};
     return found;
   }

@@ -88,7 +88,7 @@ std::vector<Bindings> Problems::neighbours(int step, const Bindings& sizes) cons
     symbols.insert(symbols.end(), names.begin(), names.end());
   }
   std::vector<Bindings> neighbours;
-  if (symbols.empty() || !at(step, sizes).device_symbols.empty()) return neighbours;
+  if (symbols.empty()) return neighbours;
   constexpr int64_t kRatio = 8;
   for (const bool larger : {false, true}) {
     Bindings scaled = sizes;
