@@ -30,7 +30,7 @@ class Tokens:
 
     vocabulary: range = range(1000, 30000)
     shortest: int | None = None
-    """If given, lengths are always uniform from this up, and the batch is as long as its longest."""
+    """If given, lengths are always spread evenly from this to the batch's full length, in random order."""
 
     @property
     def dynamic_axes(self) -> dict[str, dict[int, str]]:
@@ -41,7 +41,8 @@ class Tokens:
         ids = torch.randint(self.vocabulary.start, self.vocabulary.stop, shape, generator=random)
         lengths = torch.full((batch, 1), length)
         if self.shortest:
-            lengths[1:] = torch.randint(self.shortest, length + 1, (batch - 1, 1), generator=random)
+            spread = torch.linspace(length, self.shortest, batch).round()
+            lengths = spread[torch.randperm(batch, generator=random), None]
         elif padded:
             lengths = torch.randint(1, length, (batch, 1), generator=random)
         return {"input_ids": ids, "attention_mask": (torch.arange(length) < lengths).long()}
