@@ -98,16 +98,20 @@ std::vector<AttentionLayout> layouts_for(const Problem& problem, const Attention
 }
 
 std::string entry_point(Writer& writer, const AttentionStep& step, const AttentionLayout& layout) {
+  // The epilogue may use sizes that are on the device.
+  const Code invalid = writer.sizes_are_invalid();
+  const std::string guard =
+      invalid.text == "false" ? "" : format("wait_for_producers();\n  if ({}) return;\n  ", invalid);
   return step.config(format("warpgroups = {}, step_keys = {}, stages = {}, query_stages = {}", layout.warpgroups,
                             layout.step_keys, layout.stages, layout.query_stages)) +
          format(R"(
 extern "C" __global__ __launch_bounds__({}, {}) void hopper_attention(
     const __grid_constant__ Arguments arguments, int backwards, const __grid_constant__ hopper::AttentionMaps maps) {{
   extern __shared__ __align__(1024) char shared[];
-  hopper::AttentionBlock<Config>({}, shared).run(maps, backwards, Epilogue{{arguments}});
+  {}hopper::AttentionBlock<Config>({}, shared).run(maps, backwards, Epilogue{{arguments}});
 }}
 )",
-                layout.threads(), layout.occupancy(), step.bias_and_sizes(writer));
+                layout.threads(), layout.occupancy(), guard, step.bias_and_sizes(writer));
 }
 
 Candidate candidate_of(const Problem& problem, const AttentionStep& step, const AttentionLayout& layout) {
