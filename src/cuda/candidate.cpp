@@ -59,6 +59,8 @@ Target target_for(const Architecture& architecture, Precision precision) {
   target.channel_multiple = 16 / byte_size(target.storage);
   if (architecture.capability == 90 && is_narrow_float(target.storage)) {
     target.norm_folding_results = int64_t{128} * 256 * architecture.multiprocessors;  // One wave of large tiles.
+    // About half a millisecond's worth, beside which finding the tokens costs a few per cent.
+    target.packing_operations = int64_t{1} << 38;
   }
   target.parallel_rows = int64_t{4} * architecture.multiprocessors;
   return target;

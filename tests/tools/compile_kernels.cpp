@@ -40,6 +40,11 @@ void compile_kernels(std::span<const std::string> arguments) {
   lower(*graph, target);
 
   const Schedule schedule(*graph);
+  for (const Step& step : schedule.steps) {
+    const Node* anchor = step.region.anchor();
+    if (anchor == nullptr || anchor->op() != Op::NonZero) continue;
+    target.optimum[anchor->attributes().text("symbol")] = {0, anchor->input(0).count().range(target.optimum).high};
+  }
   const Problems problems{schedule, architecture, precision};
   std::set<std::string> distinct;
   for (const std::vector<int>& family : problems.families()) {
