@@ -7,7 +7,7 @@ HAS_GPU := $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 
 VENV := $(CURDIR)/.venv
 # Frameworks that the tests take expected results from. Each is a dependency group with an environment of its own.
-REFERENCES := $(patsubst %,.venv/reference-%/installed,tensorflow)
+REFERENCES := $(patsubst %,.venv/reference-%/installed,paddle2 paddle3 tensorflow)
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 

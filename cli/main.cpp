@@ -15,7 +15,7 @@ void add_device(CLI::App& command, Settings& settings) {
 CLI::App& add_command(CLI::App& app, Settings& settings, const char* name, void (*action)(const Settings&),
                       const char* help) {
   CLI::App& command = *app.add_subcommand(name, help)->callback([&settings, action] { action(settings); });
-  command.add_option("model", settings.path, "An ONNX model or an engine file")->required();
+  command.add_option("model", settings.path, "A model (ONNX, Paddle or TensorFlow) or an engine file")->required();
   add_device(command, settings);
   command.add_option("-p,--precision", settings.precision,
                      "fp32, tf32, fp16 or bf16; by default an engine's own, else fp32");

@@ -103,7 +103,7 @@ typedef struct kiln_options {
   void* log_user;
 } kiln_options;
 
-/* Builds an engine from an ONNX model or an engine file. `options` may be NULL. */
+/* Builds an engine from an ONNX, Paddle or TensorFlow model or an engine file. `options` may be NULL. */
 KILN_API kiln_status kiln_compile(const char* path, const kiln_options* options, kiln_engine** engine);
 /* The same, for an engine file only. The file stays mapped: replace it by renaming, never by writing into it. */
 KILN_API kiln_status kiln_load(const char* path, const kiln_options* options, kiln_engine** engine);

@@ -99,7 +99,7 @@ def compile(
     threads: int | None = None,
     cache_dir: FilePath | None = None,
 ) -> Engine:
-    """Builds an engine from an ONNX model, or from an engine file.
+    """Builds an engine from an ONNX, Paddle or TensorFlow model, or from an engine file.
 
     Args:
         device: "auto" (the GPU if there is one), "cpu", "cuda" or "cuda:N".

@@ -89,7 +89,7 @@ Value import_conv_transpose(Call& call) {
 
 /// Cell i of `cells` covers [floor(i * length / cells), ceil((i + 1) * length / cells)).
 Value adaptive_pool(Value x, int axis, int64_t cells, bool averages) {
-  const Size length = x.size(axis);
+  const Size& length = x.size(axis);
   if (const std::optional<Size> extent = divide_exactly(length, cells)) {
     const Value parts = split_axis(x, axis, {cells, *extent});
     return squeeze(averages ? mean(parts, {axis + 1}) : reduce(Op::Maximum, parts, {axis + 1}), {axis + 1});

@@ -18,10 +18,13 @@ Value slice_as_asked(Call& call, Value x) {
     fail("the starts, ends, axes and steps differ in length");
   }
   for (size_t index = 0; index < axes.size(); ++index) {
+    constexpr int64_t kOpen = std::numeric_limits<int64_t>::max();
+    Size end = ends[index];
     // x[i] is written as x[i:i + 1], even for -1.
-    const bool is_last = starts[index] == -1 && ends[index] == 0 && std::ranges::count(picked, axes[index]) > 0;
-    x = slice_clamped(x, axes[index], starts[index], is_last ? std::numeric_limits<int64_t>::max() : ends[index],
-                      steps[index]);
+    if (starts[index] == -1 && end == 0 && std::ranges::count(picked, axes[index]) > 0) end = kOpen;
+    // Going backwards, Paddle 2 takes -1 for the place before the first.
+    if (call.is_legacy() && steps[index] < 0 && end == -1) end = -kOpen;
+    x = slice_clamped(x, axes[index], starts[index], end, steps[index]);
   }
   return squeeze(x, picked);
 }

@@ -149,7 +149,7 @@ Value import_roll(Call& call) {
   if (axes.empty()) axes = {0};
   if (axes.size() != shifts.size()) fail("there are {} shifts for {} axes", shifts.size(), axes.size());
   for (size_t index = 0; index < axes.size(); ++index) {
-    const Size length = x.size(normalize_axis(axes[index], x.rank()));
+    const Size& length = x.size(normalize_axis(axes[index], x.rank()));
     if (length == 0) continue;
     const Size shift = modulo(shifts[index], length);
     x = concat({slice_axis(x, axes[index], length - shift, shift), slice_axis(x, axes[index], 0, length - shift)},
