@@ -106,7 +106,7 @@ NETWORKS = {
     "transformer": (Transformer, [-1, -1], "i", [(2, 9), (1, 40)]),
     "mobilenet_v3": (lambda: models.mobilenet_v3_small(scale=0.5, num_classes=10), *PICTURES),
     "resnet18": (models.resnet18, *PICTURES),
-    "shufflenet_v2": (models.shufflenet_v2_x0_25, *PICTURES),
+    "shufflenet_v2": (models.shufflenet_v2_x0_25, [-1, 3, 64, 64], "", [(2, 3, 64, 64), (1, 3, 64, 64)]),
     "squeezenet": (models.squeezenet1_1, *PICTURES),
     "mobilenet_v2": (lambda: models.mobilenet_v2(scale=0.5), *PICTURES),
 }
@@ -145,7 +145,7 @@ def write_trained(folder, source, *shapes):
     given = Path(source, weights.name)
     weights.write_bytes(given.read_bytes() if given.exists() else b"".join(seeded_weights(program)))
     config = paddle.inference.Config(str(program), str(weights))
-    config.disable_mkldnn()
+    config.disable_onednn()
     config.switch_ir_optim(False)
     predictor = paddle.inference.create_predictor(config)
     for number, shape in enumerate(shapes):

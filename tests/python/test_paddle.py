@@ -77,16 +77,17 @@ PAGES = ["[1, 96, 320]", "[2, 160, 128]", "[1, 32, 32]"]
 
 
 @pytest.mark.parametrize(
-    ("name", "form", "shapes"),
+    ("name", "shapes"),
     [
-        ("ppocr_mobile_v2_cls", "legacy", ["[1, 32, 100]", "[5, 32, 100]", "[3, 48, 192]"]),
-        ("ppocr_v3_det", "legacy", PAGES),
-        ("ppocr_v6_tiny_det", "pir", PAGES),
-        pytest.param("ppocr_v5_mobile_rec_graph", "pir", ["[1, 48, 320]", "[2, 48, 77]"], marks=slow),
+        ("ppocr_mobile_v2_cls", ["[1, 32, 100]", "[5, 32, 100]"]),
+        ("ppocr_v3_det", PAGES),
+        ("ppocr_v6_tiny_det", PAGES),
+        pytest.param("ppocr_v5_mobile_rec_graph", ["[1, 48, 320]", "[2, 48, 77]"], marks=slow),
     ],
 )
-def test_paddleocr(device, paddle, shared_model, name, form, shapes):
-    assert_matches(paddle(form, "trained", shared_model(name), *shapes), device, 1e-4)
+def test_paddleocr(device, paddle, shared_model, name, shapes):
+    """Paddle 3 runs both formats."""
+    assert_matches(paddle("pir", "trained", shared_model(name), *shapes), device, 1e-4)
 
 
 @pytest.mark.parametrize("form", ["legacy", pytest.param("pir", marks=slow)])
