@@ -105,11 +105,12 @@ class AttentionBlock {
       const int head = number % heads, key_head = sizes_.key_head(head), turn = number / heads / blocks;
       // Last queries first: under a causal mask they have the most to do.
       const int first_query = (blocks - 1 - number / heads % blocks) * 64 * warpgroups;
-      const int batch = backwards ? sizes_.batch - 1 - turn : turn;
+      const int place = backwards ? sizes_.batch - 1 - turn : turn;
       // Keeps the divisions above the wait.
-      asm volatile("" ::"r"(key_head), "r"(first_query), "r"(batch));
+      asm volatile("" ::"r"(key_head), "r"(first_query), "r"(place));
       queries_.wait_until_empty();
       wait_for_producers();
+      const int batch = Config::packed ? by_length(place) : place;
       const Tokens<int> queries = sizes_.queries.template at<Config::packed>(batch);
       const Tokens<int> keys = sizes_.keys.template at<Config::packed>(batch);
       if (first_query >= queries.count) continue;
@@ -134,6 +135,20 @@ class AttentionBlock {
       job() = {};
       queries_.full().arrive();
     }
+  }
+
+  /// The sequence at this place once each 32 are sorted by length. A block's every n-th job then draws on all lengths,
+  /// and blocks finish together.
+  __forceinline__ int by_length(int place) const {
+    const int first = place / 32 * 32;
+    const int length = first + lane() < sizes_.batch ? sizes_.keys.template at<true>(first + lane()).count : -1;
+    int rank = 0;
+#pragma unroll 8
+    for (int other = 0; other < 32; ++other) {
+      const int rival = __shfl_sync(~0u, length, other);
+      rank += rival > length || (rival == length && other < lane());
+    }
+    return first + __ffs(__ballot_sync(~0u, rank == place % 32)) - 1;
   }
 
   template <int features, int rows>
