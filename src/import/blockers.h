@@ -22,8 +22,6 @@ class Blockers {
     std::vector<std::string> places;
   };
 
-  void check_counts(const Graph& graph);
-
   std::vector<Blocker> blockers_;
 };
 
