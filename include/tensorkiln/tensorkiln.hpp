@@ -10,7 +10,8 @@
 #include <vector>
 
 // The inline namespace keeps these names apart from the library's own.
-namespace kiln::inline v1 {
+namespace kiln {
+inline namespace v1 {
 
 using Array = kiln_array;
 using Options = kiln_options;
@@ -122,4 +123,5 @@ class Engine {
   std::unique_ptr<kiln_engine, void (*)(kiln_engine*)> handle_{nullptr, kiln_engine_free};
 };
 
-}  // namespace kiln::inline v1
+}  // namespace v1
+}  // namespace kiln
