@@ -47,7 +47,7 @@ lint: debian-lint build-tests .venv/group-lint ## Check format, types and layeri
 	$(RUN) ruff check
 	$(RUN) mypy
 	$(RUN) python .ci/layering.py
-	$(RUN) run-clang-tidy -p build -j $(JOBS) -quiet '^$(CURDIR)/(src|cli|python)/'
+	$(RUN) run-clang-tidy -p build -j $(JOBS) -quiet '^$(CURDIR)/(src|cli|python|tests)/'
 
 format: debian-lint .venv/group-lint ## Format the sources in place
 	clang-format -i $(CXX_SOURCES)

@@ -80,6 +80,7 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
   }
 
   std::vector<std::function<void()>> jobs;
+  jobs.reserve(kernels.size() + layouts_by_slot.size());
   for (const auto& [source, wanted] : kernels) {
     jobs.emplace_back([&, &wanted = wanted] {
       const auto function = compile(*wanted.first, cache);

@@ -219,7 +219,7 @@ Code Emitter::apply(const Node& node, const std::vector<Code>& operands) {
 Code Emitter::result(DType dtype, Code expression) {
   // Using a load early would stall on it. Only integers, which may be indices of further loads, are worth that.
   if (is_float(dtype)) expression.stage = Stage::Late;
-  return writer_.let(register_name(dtype), std::move(expression));
+  return writer_.let(register_name(dtype), expression);
 }
 
 Code Emitter::pad(const Node& node, const Index& index, const Guard& guard) {
@@ -268,7 +268,7 @@ Code Emitter::gather(const Node& node, const Index& index, const Guard& guard) {
 
 Code Emitter::sum_lanes(Value x, const Index& index, const Shape& shape) {
   const Code term = value(x, indexer_.reshape(index, shape, x.shape()));
-  const Code total{writer_.declare("float", 1, code("0.0f")) + "[0]", Stage::Late};
+  Code total{writer_.declare("float", 1, code("0.0f")) + "[0]", Stage::Late};
   writer_.write({format("{} += {}", total, term), Stage::Late, true});
   return total;
 }

@@ -139,7 +139,7 @@ void Writer::append(Stage stage, const std::string& line) {
   statements_.at(static_cast<int>(stage)) += std::string(2 * scopes_.size(), ' ') + line + "\n";
 }
 
-Code Writer::let(const std::string& type, Code expression) {
+Code Writer::let(const std::string& type, const Code& expression) {
   const std::string key = type + " " + expression.text;
   if (std::optional<Code> known = recall(key)) return *std::move(known);
   const Stage stage = scopes_.size() > 1 ? Stage::Late : expression.stage;

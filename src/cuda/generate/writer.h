@@ -46,7 +46,7 @@ class Writer {
   bool varies(const Size& size) const;
 
   /// A variable that holds the expression, in the earliest stage possible. The same expression gives the same variable.
-  Code let(const std::string& type, Code expression);
+  Code let(const std::string& type, const Code& expression);
   /// A new array of `count` that may be assigned to. Returns its name.
   std::string declare(const std::string& type, int count, const Code& initial);
   /// A statement of the last stage, repeated for each lane if it varies.
