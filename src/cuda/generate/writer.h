@@ -21,8 +21,6 @@ class Writer {
 
   const Problem& problem() const { return problem_; }
   int lanes() const { return lanes_; }
-  /// Whether `Index` has 64 bits.
-  bool is_wide() const { return wide_; }
 
   Code input(int index);
   Code output(int index);
@@ -80,7 +78,7 @@ class Writer {
 
   const Problem& problem_;
   int lanes_;
-  bool wide_;
+  bool wide_;  ///< Whether `Index` has 64 bits.
   bool members_wanted_;
   std::vector<Parameter> parameters_;
   std::vector<Packing> constants_;
