@@ -3,13 +3,13 @@
 import re
 import subprocess
 
-import numpy as np
 import onnx.parser
 import pytest
 import test_edge_cases
-import test_operators
 import test_random_models
 from command import PACKAGE
+from harness_cases import SIZES, read_cases
+from onnx_cases import make_model
 from random_models import Draft
 from test_networks import EVERY_NETWORK, source_model
 
@@ -17,6 +17,11 @@ from bench.export import exported
 
 TOOL = PACKAGE.parents[1] / "compile_kernels"
 MAIN_CAPABILITIES = [90, 80]
+OPERATORS = [
+    variant
+    for variant in read_cases("operators.txt", modes="dynamic", precisions="fp32", literals="fixed")
+    if not variant.error
+]
 
 pytestmark = pytest.mark.skipif(not TOOL.exists(), reason="compile_kernels was not built: it needs CUDA's headers")
 
@@ -28,11 +33,10 @@ def count_compiled(model, precision, capability, sizes=()):
 
 
 @pytest.mark.parametrize("capability", MAIN_CAPABILITIES)
-@pytest.mark.parametrize(("opset", "inputs", "nodes"), list(test_operators.read_cases()))
-def test_operator(opset, inputs, nodes, capability, save_model):
-    model = test_operators.make_model(opset, inputs, nodes, np.random.default_rng(0))
-    sizes = [f"{name}={size}" for name, size in test_operators.SIZES[0].items()]
-    count_compiled(save_model(model), "fp32", capability, sizes)
+@pytest.mark.parametrize("variant", OPERATORS, ids=str)
+def test_operator(variant, capability, save_model):
+    sizes = [f"{name}={size}" for name, size in SIZES[0].items()]
+    count_compiled(save_model(make_model(variant)), "fp32", capability, sizes)
 
 
 @pytest.mark.parametrize("capability", MAIN_CAPABILITIES)
