@@ -36,7 +36,7 @@ endfunction()
 if(TARGET kiln_cpu)
   set_property(TARGET tensorkiln APPEND PROPERTY INSTALL_RPATH $ORIGIN/tensorkiln)
   get_target_property(onednn DNNL::dnnl LOCATION)
-  kiln_install_private(${onednn} libdnnl.so.3)
+  kiln_install_private(${onednn} libtensorkiln_dnnl.so)
   install(DIRECTORY ${dnnl_DIR}/../../../share/doc/onednn DESTINATION share/doc/tensorkiln OPTIONAL)
   if(SKBUILD AND OpenMP_gomp_LIBRARY) # A wheel cannot ask for a system package.
     kiln_install_private(${OpenMP_gomp_LIBRARY} libgomp.so.1)
