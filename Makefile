@@ -11,11 +11,11 @@ REFERENCES := $(patsubst %,.venv/reference-%/installed,paddle2 paddle3 tensorflo
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
-.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu lint format wheel clean
+.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu bench-paddle lint format wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: build .venv/group-demo ## Rank sentences with a trained model, on the GPU if there is one
 	$(RUN) python examples/rank_sentences.py
@@ -40,6 +40,9 @@ bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass 
 
 bench-gpu: build .venv/group-bench ## Time the GPU cases beside the peers; pass options in ARGS
 	$(RUN) python -m bench cuda $(ARGS)
+
+bench-paddle: build .venv/reference-paddle-bench/installed ## Time the PaddleOCR models in MODELS beside Paddle
+	$(RUN) .venv/reference-paddle-bench/bin/python -m bench.paddleocr cpu $(MODELS) $(ARGS)
 
 lint: debian-lint build-tests .venv/group-lint ## Check format, types and layering, and run clang-tidy
 	clang-format --dry-run --Werror $(CXX_SOURCES)

@@ -1,7 +1,6 @@
-"""Times the CPU cases. Contestants take turns in short bursts, so that a noisy machine slows them all alike."""
+"""Times the CPU cases."""
 
 import sys
-import time
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -10,10 +9,7 @@ from bench.accuracy import Reference
 from bench.cases import ENGINE, Case, Row
 from bench.export import OUTPUT, as_numpy, onnxruntime_session
 from bench.trial import Call, Contestant, Settings, Trial
-
-BURST_SECONDS = 0.2
-REST_SECONDS = 0.1
-"""Each runtime's idle threads spin for a while, and would steal cores from the next."""
+from bench.turns import take_turns
 
 
 def tensorkiln(trial: Trial) -> Call:
@@ -52,17 +48,6 @@ def pytorch(trial: Trial) -> Call:
 CONTESTANTS = {ENGINE: tensorkiln, "onnxruntime": onnxruntime, "openvino": openvino, "pytorch": pytorch}
 
 
-def burst(call: Call) -> list[float]:
-    time.sleep(REST_SECONDS)
-    call()
-    seconds: list[float] = []
-    while len(seconds) < 2 or sum(seconds) < BURST_SECONDS:
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return seconds
-
-
 def measure(cases: Sequence[Case], engines: Sequence[str], settings: Settings, rounds: int) -> Iterator[Row]:
     torch.set_num_threads(settings.threads)
     for case in cases:
@@ -70,7 +55,6 @@ def measure(cases: Sequence[Case], engines: Sequence[str], settings: Settings, r
         trial.onnx_file()  # Exporting is no part of anyone's build time.
         contestants = [Contestant(trial, engine, CONTESTANTS[engine]) for engine in engines]
         calls = {contestant: contestant.call for contestant in contestants if contestant.call}
-        bursts = [{contestant: burst(call) for contestant, call in calls.items()} for _ in range(rounds)]
-        for contestant in calls:
-            contestant.record([seconds for turn in bursts for seconds in turn[contestant]])
+        for contestant, seconds in zip(calls, take_turns(list(calls.values()), rounds), strict=True):
+            contestant.record(seconds)
         yield from (contestant.row for contestant in contestants)

@@ -8,8 +8,6 @@ Each model gets a folder, with its runs in run0.npz, run1.npz and so on.
 
 import json
 import re
-import shutil
-import struct
 import sys
 from pathlib import Path
 
@@ -18,7 +16,8 @@ import paddle
 from paddle import nn, static
 from paddle.base.layer_helper import LayerHelper
 from paddle.vision import models
-from PIL import Image, ImageDraw
+
+from bench.paddle_models import copy_with_weights, printed_page
 
 SIZES = [{"n": 2, "h": 6, "w": 7}, {"n": 1, "h": 9, "w": 8}]
 NORMAL = nn.initializer.Normal(std=0.5)
@@ -126,24 +125,8 @@ def write_network(folder, name):
     paddle.jit.save(network, str(folder / "model"), [static.InputSpec(declared, x.dtype, "x")])
 
 
-def seeded_weights(program):
-    """The bytes of a .pdiparams file for a JSON program that came with none."""
-    operations = json.loads(program.read_text())["program"]["regions"][0]["blocks"][0]["ops"]
-    shapes = {each["A"][3]: each["O"]["TT"]["D"][1] for each in operations if each["#"] == "p"}
-    for _, shape in sorted(shapes.items()):
-        description = paddle.base.proto.framework_pb2.VarType.TensorDesc(data_type=5, dims=shape).SerializeToString()
-        fan_in = shape[0] if len(shape) == 2 else np.prod(shape[1:])
-        values = sample(shape, "p") / 2 if len(shape) == 1 else sample(shape) / np.sqrt(fan_in)
-        yield struct.pack("<IQIi", 0, 0, 0, len(description)) + description + values.astype("<f4").tobytes()
-
-
 def write_trained(folder, source, *shapes):
-    [program] = (
-        Path(shutil.copy(path, folder)) for path in Path(source).iterdir() if path.suffix in {".json", ".pdmodel"}
-    )
-    weights = program.with_suffix(".pdiparams")
-    given = Path(source, weights.name)
-    weights.write_bytes(given.read_bytes() if given.exists() else b"".join(seeded_weights(program)))
+    program, weights = copy_with_weights(Path(source), folder)
     config = paddle.inference.Config(str(program), str(weights))
     config.disable_onednn()
     config.switch_ir_optim(False)
@@ -151,16 +134,6 @@ def write_trained(folder, source, *shapes):
     for number, shape in enumerate(shapes):
         x = printed_page(*json.loads(shape))
         save_run(folder, number, [x], [output.numpy() for output in predictor.run([paddle.to_tensor(x)])])
-
-
-def printed_page(batch, height, width):
-    """Lines of dark text on white, as [batch, 3, height, width] in [-1, 1]."""
-    pages = [Image.new("RGB", (width, height), "white") for _ in range(batch)]
-    for page in pages:
-        for top in range(4, height - 20, 44):
-            words = f"Invoice {RANDOM.integers(10**6)} is due in May"
-            ImageDraw.Draw(page).text((6, top), words, "black", font_size=20)
-    return np.ascontiguousarray(np.array(pages, np.float32).transpose(0, 3, 1, 2) / 127.5 - 1)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,11 @@ def paddle(reference_python, tmp_path):
 
     def run(form, *task):
         command = [reference_python(PADDLES[form]), HERE / "paddle_reference.py", tmp_path, *task]
-        environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        environment = os.environ | {
+            "OMP_NUM_THREADS": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+            "PYTHONPATH": str(HERE.parents[1]),
+        }
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-3000:]
         return tmp_path
