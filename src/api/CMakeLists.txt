@@ -2,7 +2,8 @@
 set(KILN_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/tensorkiln)
 set(KILN_PACKAGE_DIR ${KILN_PACKAGE_DIR} PARENT_SCOPE)
 
-add_library(tensorkiln SHARED building.cpp running.cpp)
+file(GLOB api_sources CONFIGURE_DEPENDS *.cpp)
+add_library(tensorkiln SHARED ${api_sources})
 target_include_directories(tensorkiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorkiln PRIVATE kiln_compiler)
 target_link_options(tensorkiln PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)
