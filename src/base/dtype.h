@@ -23,7 +23,8 @@ namespace kiln {
   X(F16, "f16", Half)       \
   X(BF16, "bf16", BFloat16) \
   X(F32, "f32", float)      \
-  X(F64, "f64", double)
+  X(F64, "f64", double)     \
+  X(F8, "f8", Float8)
 
 enum class DType : uint8_t {
 #define X(enumerator, name, type) enumerator,
@@ -47,6 +48,9 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::F16; }
 constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
 /// The 16-bit floats are for storage: a graph casts them to F32 before any arithmetic.
 constexpr bool is_narrow_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
+/// The types in which products take quantised operands. F8 is for that alone: it takes part in no arithmetic.
+constexpr bool is_byte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8 || dtype == DType::F8; }
 
 int64_t byte_size(DType dtype);
 std::string to_string(DType dtype);

@@ -41,4 +41,27 @@ struct BFloat16 {
   }
 };
 
+/// E4M3: three bits of mantissa, up to 448, and no infinity. Narrowing rounds to nearest even and saturates.
+struct Float8 {
+  static constexpr float kLargest = 448;
+  uint8_t bits = 0;
+
+  Float8() = default;
+  explicit Float8(float value) {
+    const auto word = std::bit_cast<uint32_t>(value);
+    const uint32_t magnitude = word & 0x7fffffff;
+    // Adding 2^14 leaves a subnormal's rounded bits at the bottom of the mantissa.
+    const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0x1p14F) - 0x46800000;
+    const uint32_t normal = (magnitude - 0x3c000000 + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    const uint32_t special = magnitude > 0x7f800000 ? 0x7f : 0x7e;
+    const uint32_t finite = magnitude < 0x3c800000 ? subnormal : normal;
+    bits = (word >> 24 & 0x80) | (magnitude >= std::bit_cast<uint32_t>(kLargest) ? special : finite);
+  }
+  operator float() const {  // NOLINT(google-explicit-constructor): widening is exact.
+    const uint32_t magnitude = bits & 0x7fU;
+    const uint32_t finite = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude << 20) * 0x1p120F);
+    return std::bit_cast<float>((bits & 0x80U) << 24 | (magnitude == 0x7f ? 0x7fc00000 : finite));
+  }
+};
+
 }  // namespace kiln

@@ -46,6 +46,22 @@ void select(void* result, const void* condition, const void* a, const void* b, i
   }
 }
 
+/// The last of three f32 operands is a zero point.
+template <auto kFunction>
+void map_scaled(void* result, const void* x, const void* scale, const void* zero, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) {
+    const auto at = [&](const void* operand) { return static_cast<const float*>(operand)[index]; };
+    static_cast<decltype(kFunction(0, 0, 0))*>(result)[index] = kFunction(at(x), at(scale), at(zero));
+  }
+}
+
+template <typename To>
+To quantize(float x, float scale, float zero) {
+  return convert<To>((std::is_integral_v<To> ? std::nearbyint(x / scale) : x / scale) + zero);
+}
+
+float dequantize(float level, float scale, float zero) { return (level - zero) * scale; }
+
 template <typename To, typename From>
 struct Convert {
   To operator()(From x) const { return convert<To>(x); }
@@ -104,6 +120,9 @@ ElementwiseLoop arithmetic_loop(Op op) {
 }  // namespace
 
 ElementwiseLoop elementwise_loop(Op op, DType operand, DType result) {
+  if (op == Op::Dequantize) return map_scaled<dequantize>;
+  if (op == Op::Quantize)
+    return dispatch(result, []<typename To>(To) -> ElementwiseLoop { return map_scaled<quantize<To>>; });
   const ElementwiseLoop loop = dispatch(operand, [&]<typename T>(T) -> ElementwiseLoop {
     if (op == Op::Cast)
       return dispatch(result, []<typename To>(To) -> ElementwiseLoop { return map<T, Convert<To, T>>; });

@@ -31,6 +31,7 @@ class Attributes {
   void set(std::string_view name, Attribute value);
   const std::vector<Entry>& entries() const { return entries_; }
 
+  bool has(std::string_view name) const;
   int64_t integer(std::string_view name) const;
   double real(std::string_view name) const;
   const std::string& text(std::string_view name) const;

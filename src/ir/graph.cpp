@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/control.h"
 #include "ir/infer.h"
 
 namespace kiln {
@@ -12,7 +13,7 @@ using Relation = Requirement::Relation;
 
 /// Equal for nodes that compute the same thing. Empty for nodes that are never merged.
 std::string key_of(Op op, const Values& inputs, const Attributes& attributes) {
-  if (op == Op::Input || op == Op::Fused) return {};
+  if (op == Op::Input || op == Op::Fused || (class_of(op) == OpClass::Control && op != Op::ReadSize)) return {};
   if (op == Op::Weight) return "weight " + attributes.text("name");
   std::string key = to_string(op);
   for (const Value input : inputs) key += format(" {}.{}", input.producer().id(), input.index());
@@ -39,7 +40,8 @@ bool has_static_attributes(const Attributes& attributes) {
 
 bool is_computable_at_build(const Node& node) {
   const Values outputs = node.outputs();
-  return node.op() != Op::Input && node.op() != Op::Fused && has_static_attributes(node.attributes()) &&
+  return node.op() != Op::Input && node.op() != Op::Fused && class_of(node.op()) != OpClass::Control &&
+         has_static_attributes(node.attributes()) &&
          std::all_of(node.inputs().begin(), node.inputs().end(), std::mem_fn(&Value::is_constant)) &&
          std::all_of(outputs.begin(), outputs.end(), [](Value output) { return is_static(output.shape()); });
 }
@@ -96,10 +98,11 @@ void Requirement::check(const Bindings& bindings) const {
   if (!holds(bindings)) fail("{}: {}", origin, complaint(*this, bindings));
 }
 
-Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<const Graph> body) {
+Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<const Graph> body, Subgraphs subgraphs) {
   std::string key = key_of(op, inputs, attributes);
   if (const auto equal = by_key_.find(key); equal != by_key_.end()) return *equal->second;
-  std::vector<Type> types = infer_types(*this, op, inputs, attributes, body.get());
+  std::vector<Type> types = class_of(op) == OpClass::Control ? control_types(op, inputs, attributes, subgraphs)
+                                                             : infer_types(*this, op, inputs, attributes, body.get());
 
   auto owned = std::make_unique<Node>();
   Node& node = *owned;
@@ -114,11 +117,12 @@ Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<co
   node.inputs_ = std::move(inputs);
   node.attributes_ = std::move(attributes);
   node.body_ = std::move(body);
+  node.subgraphs_ = std::move(subgraphs);
   node.constant_ = is_computable_at_build(node);
   node.origin_ = origin_;
   node.key_ = std::move(key);
   if (!node.key_.empty()) by_key_.emplace(node.key_, &node);
-  if (op == Op::NonZero) counters_[node.attributes_.text("symbol")] = &node;
+  for (const std::string& symbol : symbols_set_by(node)) counters_[symbol] = &node;
   if (node.body_ != nullptr) {
     for (const auto& [symbol, inner] : node.body_->counters_) counters_[symbol] = &node;
   }
@@ -134,9 +138,16 @@ Value Graph::add_input(std::string name, Type type) {
 
 Node& Graph::add_copy(const Node& node, Values inputs) {
   Origin outer = std::exchange(origin_, node.origin());
-  Node& copy = add(node.op(), std::move(inputs), node.attributes(), node.body());
+  Node& copy = add(node.op(), std::move(inputs), node.attributes(), node.body(), node.subgraphs());
   origin_ = std::move(outer);
   return copy;
+}
+
+Value Graph::add_capture(Value outer) {
+  const auto known = std::ranges::find(captures_, outer);
+  if (known != captures_.end()) return *(inputs_.end() - (captures_.end() - known));
+  captures_.push_back(outer);
+  return add_input({}, outer.type());
 }
 
 Values Graph::output_values() const {
@@ -161,13 +172,13 @@ Values Graph::counters(const Node& node) const {
   }
   Values found;
   for (const auto& [symbol, counter] : counters_) {
-    if (symbols.contains(symbol)) found.push_back(counter->output());
+    if (symbols.contains(symbol) && counter != &node) found.push_back(counter->output());
   }
   return found;
 }
 
 std::unique_ptr<Graph> Graph::clone() const {
-  auto copy = std::make_unique<Graph>();
+  auto copy = std::make_unique<Graph>(scope_);
   copy->requirements_ = requirements_;
   copy->required_ = required_;
   std::unordered_map<const Node*, const Node*> copies;
@@ -258,6 +269,12 @@ void Graph::require(const Size& left, Relation relation, const Size& right, std:
   Requirement requirement{left, relation, right, origin_, std::move(message)};
   if (!may_hold(left.range(), relation, right.range())) fail("{}", complaint(requirement, {}));
   if (required_.insert(requirement_key(left, relation, right)).second) requirements_.push_back(std::move(requirement));
+}
+
+void Graph::require(const Requirement& requirement) {
+  if (required_.insert(requirement_key(requirement.left, requirement.relation, requirement.right)).second) {
+    requirements_.push_back(requirement);
+  }
 }
 
 Range Graph::range_of(const Size& size) const {

@@ -57,6 +57,7 @@ class Value {
 };
 
 using Values = std::vector<Value>;
+using Subgraphs = std::vector<std::shared_ptr<const Graph>>;
 
 /// The name and op of the model's node that a node stands for.
 struct Origin {
@@ -81,6 +82,8 @@ class Node {
   const Attributes& attributes() const { return attributes_; }
   /// A composite's definition: a graph whose inputs and outputs match the node's by position. It shares our symbols.
   const std::shared_ptr<const Graph>& body() const { return body_; }
+  /// The branches of an If, or the one graph that a Loop repeats.
+  const Subgraphs& subgraphs() const { return subgraphs_; }
   const Origin& origin() const { return origin_; }
   /// Whether it has been removed from the graph. Its memory lasts as long as the graph.
   bool is_erased() const { return erased_; }
@@ -102,6 +105,7 @@ class Node {
   std::vector<Result> results_;
   Attributes attributes_;
   std::shared_ptr<const Graph> body_;
+  Subgraphs subgraphs_;
   Origin origin_;
   std::string key_;
 };
@@ -130,17 +134,28 @@ class Graph {
   };
 
   Graph() = default;
+  /// `scope` sets the symbols that are made here apart from those of related graphs. `outer` is the graph that a
+  /// subgraph is being built for.
+  explicit Graph(std::string scope, Graph* outer = nullptr) : scope_(std::move(scope)), outer_(outer) {}
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
   /// Infers the types, records what they require, and returns an equal node if there is one. It does not fold:
   /// passes and importers build through ops/builder.h.
-  Node& add(Op op, Values inputs, Attributes attributes = {}, std::shared_ptr<const Graph> body = nullptr);
+  Node& add(Op op, Values inputs, Attributes attributes = {}, std::shared_ptr<const Graph> body = nullptr,
+            Subgraphs subgraphs = {});
   Value add_input(std::string name, Type type);
   void add_output(std::string name, Value value) { outputs_.push_back({std::move(name), value}); }
   void set_output(size_t index, Value value) { outputs_.at(index).value = value; }
   /// Adds a copy of a node, from this graph or another, with other inputs and the same origin.
   Node& add_copy(const Node& node, Values inputs);
+  /// The input that stands for a value of the outer graph. It is added the first time.
+  Value add_capture(Value outer);
+
+  const std::string& scope() const { return scope_; }
+  /// These two are valid only while the subgraph is being built. The captures stand for its last inputs.
+  Graph* outer() const { return outer_; }
+  const Values& captures() const { return captures_; }
 
   const Values& inputs() const { return inputs_; }
   const std::string& input_name(size_t index) const { return inputs_.at(index).producer().attributes().text("name"); }
@@ -148,9 +163,11 @@ class Graph {
   Values output_values() const;
   /// The inputs, then the nodes that the outputs need, each after its own inputs.
   std::vector<Node*> nodes() const;
-  /// The results of the NonZeros whose counts the node's attributes mention. It depends on them, though it reads none.
+  /// Results of the nodes that set the symbols in the node's attributes. It depends on them, though it reads none.
   Values counters(const Node& node) const;
   std::unique_ptr<Graph> clone() const;
+  /// Gives a control node subgraphs that mean the same as its own.
+  static void set_subgraphs(Node& node, Subgraphs subgraphs) { node.subgraphs_ = std::move(subgraphs); }
 
   /// Makes all users of `old`, but `replacement` itself, read `replacement`, which has the same type in every valid
   /// run. Users that become equal are merged, and nodes that become dead are erased.
@@ -166,6 +183,7 @@ class Graph {
 
   /// Fails at once if it can never hold, and records it unless it always does.
   void require(const Size& left, Requirement::Relation relation, const Size& right, std::string message);
+  void require(const Requirement& requirement);
   const std::vector<Requirement>& requirements() const { return requirements_; }
   /// The size's range, knowing that no tensor has a negative size.
   Range range_of(const Size& size) const;
@@ -182,6 +200,9 @@ class Graph {
   std::vector<Requirement> requirements_;
   std::unordered_set<std::string> required_;
   Origin origin_;
+  std::string scope_;
+  Graph* outer_ = nullptr;
+  Values captures_;
 };
 
 /// The producers of `roots` and all that they depend on, each after its own inputs and counters.

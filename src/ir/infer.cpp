@@ -1,8 +1,10 @@
 #include "ir/infer.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
+#include "ir/recurrence.h"
 
 namespace kiln {
 namespace {
@@ -37,6 +39,7 @@ class Inference {
       case Op::CumSum: axis(attributes_.integer("axis")); return {arithmetic_dtype(), x().shape()};
       case Op::Scatter: return scatter();
       case Op::NonZero: return nonzero();
+      case Op::Recur: return recur();
       default: fail("{} needs a body", op_);
     }
   }
@@ -64,7 +67,8 @@ class Inference {
   }
 
   DType arithmetic_dtype() const {
-    if (is_narrow_float(common_dtype())) fail("{} is for storage: cast it to f32 before {}", x().dtype(), op_);
+    if (is_narrow_float(common_dtype()) || x().dtype() == DType::F8)
+      fail("{} is for storage: cast it to f32 before {}", x().dtype(), op_);
     return x().dtype();
   }
 
@@ -86,6 +90,10 @@ class Inference {
       return common_dtype(1);
     }
     const DType dtype = arithmetic_dtype();
+    if (op_ == Op::Quantize || op_ == Op::Dequantize) {
+      if (dtype != DType::F32) fail("{} does not take {}", op_, dtype);
+      return op_ == Op::Quantize ? attributes_.dtype() : dtype;
+    }
     const bool needs_float = op_ >= Op::Floor && op_ <= Op::Erf;
     const bool is_bitwise = op_ == Op::Invert || (op_ >= Op::Both && op_ <= Op::Differ);
     if (is_float(dtype) ? is_bitwise : needs_float) fail("{} does not take {}", op_, dtype);
@@ -281,6 +289,29 @@ class Inference {
     return {DType::I64, {Size::symbol(attributes_.text("symbol"))}};
   }
 
+  Type recur() {
+    const Recurrence recurrence = Recurrence::from(attributes_);
+    const int64_t hidden = per_axis(inputs_[1].shape(), 3)[2].constant();
+    const int64_t directions = std::ssize(recurrence.backwards);
+    const int64_t gates = recurrence.gates() * hidden;
+    const Size batch = per_axis(x().shape(), 4)[1];
+    const std::array<Type, 5> wanted{{{DType::F32, {x().size(0), batch, directions, gates}},
+                                      {DType::F32, {directions, gates, hidden}},
+                                      {DType::F32, {directions, hidden}},
+                                      {DType::F32, {recurrence.states(), batch, directions, hidden}},
+                                      {DType::I32, {batch}}}};
+    for (size_t index = 0; index < wanted.size(); ++index) {
+      const Type& given = inputs_[index].type();
+      if (given.dtype != wanted[index].dtype || given.shape.size() != wanted[index].shape.size()) {
+        fail("recur is given {} where it takes {}", given, wanted[index]);
+      }
+      for (size_t axis = 0; axis < given.shape.size(); ++axis) {
+        agree(given.shape[axis], wanted[index].shape[axis], "an operand has the size {} where {} is needed");
+      }
+    }
+    return {DType::F32, {x().size(0) + recurrence.states(), batch, directions, hidden}};
+  }
+
   Graph& graph_;
   Op op_;
   const Values& inputs_;
@@ -294,7 +325,8 @@ std::vector<Type> composite_types(Graph& graph, Op op, const Values& inputs, con
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Type& outer = inputs[index].type();
     const Type& inner = body.inputs()[index].type();
-    const bool stored_narrow = op == Op::Fused && is_narrow_float(outer.dtype) && inner.dtype == DType::F32;
+    const bool stored_narrow =
+        op == Op::Fused && (is_narrow_float(outer.dtype) || is_byte(outer.dtype)) && inner.dtype == DType::F32;
     if ((outer.dtype != inner.dtype && !stored_narrow) || outer.shape.size() != inner.shape.size()) {
       fail("{} is given {} where its body takes {}", op, outer, inner);
     }

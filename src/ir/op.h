@@ -14,6 +14,7 @@ enum class OpClass : uint8_t {
   Reduction,
   Whole,      ///< Needs a kernel built around it.
   Composite,  ///< Means what its body means. A back end claims it, or it is inlined.
+  Control,    ///< Needs the host, so it lies between the stages that back ends run. See ir/control.h.
 };
 
 inline constexpr int kVariadic = -1;
@@ -58,6 +59,8 @@ inline constexpr int kVariadic = -1;
   X(Less, "less", Elementwise, 2)                                                                                      \
   X(LessEqual, "less_equal", Elementwise, 2)                                                                           \
   X(Select, "select", Elementwise, 3)                                                                                  \
+  X(Quantize, "quantize", Elementwise, 3)     /* (x, scale, zero) dtype:D. round(x / scale) + zero, saturated */       \
+  X(Dequantize, "dequantize", Elementwise, 3) /* (level, scale, zero). (level - zero) * scale. Both take f32 alone */  \
   X(Reshape, "reshape", Movement, 1)     /* shape:S */                                                                 \
   X(Transpose, "transpose", Movement, 1) /* permutation:I. Result axis i is input axis permutation[i] */               \
   X(Expand, "expand", Movement, 1)       /* shape:S of the same rank. An axis that is 1 in this run is repeated */     \
@@ -70,13 +73,23 @@ inline constexpr int kVariadic = -1;
   X(Conv, "conv", Whole, 2)              /* (x, filter [out, spatial..., in / groups]) groups:i and a Window */        \
   X(ConvTranspose, "conv_transpose", Whole, 2) /* The same. Tap t of input i adds to i*stride + t*dilation - before */ \
   X(Pool, "pool", Whole, 1)              /* combine:O (Add, Maximum) extent:I and a Window. Padding takes no part */   \
-  X(CumSum, "cumsum", Whole, 1)          /* axis:i. Inclusive */                                                       \
-  X(Scatter, "scatter", Whole, 3)        /* (x [R, ...], rows [U], updates [U, ...]). Rows wrap as Gather's do */      \
+  X(CumSum, "cumsum", Whole, 1)          /* axis:i. Inclusive. With combine:O (Multiply), a running product */         \
+  X(Scatter, "scatter", Whole, 3)        /* (x [R, ...], rows [U], updates [U, ...]). Rows wrap as Gather's do. */     \
+                                         /* Updates apply in order. They replace, unless there is a combine:O */       \
   X(NonZero, "nonzero", Whole, 1)        /* (bool [N]) symbol:s. The true positions as i64; sets the symbol to their count */ \
+  X(Sort, "sort", Whole, 1)              /* ([R, N]) descending:i count:S. Each row's first positions, as i64, in */   \
+                                         /* stable order. NaN is the greatest */                                       \
+  X(Suppress, "suppress", Whole, 4)      /* Greedy choice of boxes that overlap little. See ops/detection.h */         \
+  X(Reinterpret, "reinterpret", Whole, 1) /* dtype:D of the same width. The same bits */                               \
+  X(Recur, "recur", Whole, 5)            /* The time steps of an RNN, GRU or LSTM. See ir/recurrence.h */              \
   X(Gelu, "gelu", Composite, 1)          /* tanh:i */                                                                  \
   X(Softmax, "softmax", Composite, 1)    /* axis:i */                                                                  \
   X(Normalize, "normalize", Composite, 1) /* axes:I epsilon:r centred:i. Unit variance, or unit mean square; no affine */ \
   X(Attention, "attention", Composite, kVariadic) /* See ops/composites.h */                                           \
+  X(ReadSize, "read_size", Control, 1)                                                                                 \
+  X(If, "if", Control, kVariadic)                                                                                      \
+  X(Loop, "loop", Control, kVariadic)                                                                                  \
+  X(Custom, "custom", Control, kVariadic)                                                                              \
   X(Fused, "fused", Composite, kVariadic)         /* One step of a back end. See ir/region.h */
 // clang-format on
 

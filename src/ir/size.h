@@ -20,6 +20,7 @@ struct Range {
   int64_t low = 0;
   int64_t high = 0;
   bool contains(int64_t value) const { return low <= value && value <= high; }
+  bool operator==(const Range&) const = default;
 };
 
 /// What is known of each symbol in one run: its value, or a range while it depends on data not yet computed.

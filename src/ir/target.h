@@ -11,6 +11,11 @@ namespace kiln {
 struct Target {
   /// How activations and the operands of products are stored: F32, F16 or BF16.
   DType storage = DType::F32;
+  /// Whether a node's operands and result stay f32, whatever `storage` is. May be null.
+  std::function<bool(const Node&)> keeps_wide;
+  /// Whether the back end has a faster kernel for this MatMul or Conv with constant weights if its operands are stored
+  /// in 8 bits, the left one as `left`. May be null.
+  std::function<bool(const Node& product, DType left)> multiplies_bytes;
   /// Whether the back end runs this composite itself. The others are inlined.
   std::function<bool(const Node&)> claims;
   /// Whether a region may move elements anywhere and in any way, as generated code can. If not, a region reads its

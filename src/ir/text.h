@@ -7,7 +7,7 @@
 //   %2 = constant f32[2] {1, 0.5}
 //   %3 = transpose %0 permutation=(1, 0) : f32[width, length] from "node" "Op"
 //   %4, %5 = fused %0, %3 dtype=f16 narrow=() : f32[length, 1], f32[1, 1] {
-//     ...                                           A body, with value names of its own.
+//     ...                                           A body, with value names of its own. An If has two in a row.
 //   }
 //   output "y" %4
 //

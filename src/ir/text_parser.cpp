@@ -223,15 +223,18 @@ class Parser : public Scanner {
       while (accept(","));
     }
     graph.set_origin(read_origin());
-    std::shared_ptr<const Graph> body;
-    if (class_of(op) == OpClass::Composite && accept("{")) {
-      body = read_graph(depth + 1);
+    const auto read_braced = [&] {
+      std::shared_ptr<const Graph> braced = read_graph(depth + 1);
       expect("}");
-    }
+      return braced;
+    };
+    std::shared_ptr<const Graph> body = class_of(op) == OpClass::Composite && accept("{") ? read_braced() : nullptr;
+    Subgraphs subgraphs;
+    while (class_of(op) == OpClass::Control && accept("{")) subgraphs.push_back(read_braced());
 
     const bool needs_body = class_of(op) == OpClass::Composite && !body && resolver_.composite;
     Values results = needs_body ? Values{resolver_.composite(op, operands, attributes)}
-                                : graph.add(op, std::move(operands), attributes, std::move(body)).outputs();
+                                : graph.add(op, std::move(operands), attributes, std::move(body), subgraphs).outputs();
     if (op == Op::NonZero) symbols_.emplace(attributes.text("symbol"), results[0].size(0).range());
     for (size_t index = 0; index < std::min(types.size(), results.size()); ++index) {
       if (!agrees(types[index], results[index].type()))

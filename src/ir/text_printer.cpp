@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "ir/control.h"
 #include "ir/text.h"
 
 namespace kiln {
@@ -57,15 +58,18 @@ class Printer {
       text_ += format("{}{} = {}", indent, list(node->outputs()), node->op());
       if (!node->inputs().empty()) text_ += " " + list(node->inputs());
       text_ += spell_details(*node) + spell_origin(node->origin());
-      if (node->body() && (options_.bodies || node->op() == Op::Fused)) {
-        text_ += " {\n";
-        write_graph(*node->body(), indent + "  ");
-        text_ += indent + "}";
-      }
+      if (node->body() && (options_.bodies || node->op() == Op::Fused)) write_braced(*node->body(), indent);
+      for (const auto& subgraph : node->subgraphs()) write_braced(*subgraph, indent);
       text_ += '\n';
     }
     for (const auto& [name, value] : graph.outputs())
       text_ += format("{}output {} {}\n", indent, quote(name), names[value]);
+  }
+
+  void write_braced(const Graph& graph, const std::string& indent) {
+    text_ += " {\n";
+    write_graph(graph, indent + "  ");
+    text_ += indent + "}";
   }
 
   void write_requirement(const Requirement& requirement, const std::string& indent) {
@@ -114,19 +118,7 @@ class Printer {
     return format(" from {} {}", quote(origin.name), quote(origin.op));
   }
 
-  void note_symbols(const Shape& sizes) {
-    for (const Size& size : sizes) {
-      for (const Term& term : size.terms()) {
-        for (const auto& atom : term.factors) {
-          if (atom->kind == Atom::Kind::Symbol) {
-            symbols_.emplace(atom->text, atom->range);
-          } else {
-            note_symbols({atom->left, atom->right});
-          }
-        }
-      }
-    }
-  }
+  void note_symbols(const Shape& sizes) { collect_symbols(sizes, symbols_); }
 
   TextOptions options_;
   Bindings symbols_;

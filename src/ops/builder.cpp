@@ -216,7 +216,9 @@ Value cumsum(Value x, int64_t axis) {
 Value scatter(Value x, Value rows, Value updates) { return make(x.graph(), Op::Scatter, {x, rows, updates}); }
 
 Value nonzero(Value mask) {
-  return make(mask.graph(), Op::NonZero, {mask}, {{"symbol", format("nonzero_{}", mask.producer().id())}});
+  return make(mask.graph(), Op::NonZero, {mask},
+              {{"symbol", format("nonzero_{}{}{}", mask.graph().scope(), mask.producer().id(),
+                                 mask.index() == 0 ? "" : format("r{}", mask.index()))}});
 }
 
 }  // namespace kiln

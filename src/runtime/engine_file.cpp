@@ -115,6 +115,7 @@ std::vector<Section> read_sections(std::string_view file, const Header& header) 
 void collect_weights(const Graph& graph, std::map<std::string, EngineFile::Weight>& weights) {
   for (const Node* node : graph.nodes()) {
     if (node->body()) collect_weights(*node->body(), weights);
+    for (const auto& subgraph : node->subgraphs()) collect_weights(*subgraph, weights);
     if (node->op() != Op::Weight) continue;
     const Tensor& value = node->attributes().tensor();
     weights[node->attributes().text("name")] = {value.storage(), value.bytes().size()};

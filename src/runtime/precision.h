@@ -5,10 +5,18 @@
 #include <string_view>
 
 #include "base/dtype.h"
+#include "base/error.h"
 
 namespace kiln {
 
-enum class Precision { FP32, TF32, FP16, BF16 };
+/// Auto is only ever asked for: building settles on one of the others.
+enum class Precision { FP32, TF32, FP16, BF16, INT8, FP8, Auto };
+
+/// The failure of a run that narrowed a value beyond the range of f16. Its outputs are not to be used.
+class Overflow : public Failure {
+ public:
+  using Failure::Failure;
+};
 
 std::string to_string(Precision precision);
 /// Fails with the list of valid names.
