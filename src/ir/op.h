@@ -80,6 +80,7 @@ inline constexpr int kVariadic = -1;
   X(Sort, "sort", Whole, 1)              /* ([R, N]) descending:i count:S. Each row's first positions, as i64, in */   \
                                          /* stable order. NaN is the greatest */                                       \
   X(Suppress, "suppress", Whole, 4)      /* Greedy choice of boxes that overlap little. See ops/detection.h */         \
+  X(RoiPool, "roi_pool", Whole, 3)       /* Pools boxes of images. See ops/detection.h */                              \
   X(Reinterpret, "reinterpret", Whole, 1) /* dtype:D of the same width. The same bits */                               \
   X(Recur, "recur", Whole, 5)            /* The time steps of an RNN, GRU or LSTM. See ir/recurrence.h */              \
   X(Gelu, "gelu", Composite, 1)          /* tanh:i */                                                                  \
