@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from bench import cpu, cuda
+from bench import cpu, cuda, unseen
 from bench.accuracy import DTYPES
 from bench.cases import CASES, ENGINE, Row
 from bench.export import EXPORTERS
@@ -19,9 +19,10 @@ def parse_arguments() -> argparse.Namespace:
 
     def add_device(device: str, precision: str, engines: list[str]) -> argparse.ArgumentParser:
         options = devices.add_parser(device)
-        names = dict.fromkeys(name for case in CASES[device] for name in (case.suite, case.model, case.name))
+        names = dict.fromkeys(name for case in CASES[device] for name in (case.suite, case.network.name, case.name))
         peers = [engine for engine in engines if engine != ENGINE]
         options.add_argument("--cases", nargs="+", choices=names, metavar="NAME", help="any of: %(choices)s")
+        options.add_argument("--draw", type=int, metavar="SEED", help="unseen networks, alone or beside --cases")
         options.add_argument("--peers", nargs="*", choices=peers, default=peers, help="default: all")
         options.add_argument("--precision", choices=DTYPES, default=precision, help="default: %(default)s")
         options.add_argument("--exporter", choices=EXPORTERS, default=EXPORTERS[0], help="default: %(default)s")
@@ -42,11 +43,13 @@ def main() -> int:
     arguments = parse_arguments()
     settings = Settings(arguments.device, arguments.precision, arguments.exporter, arguments.threads)
     engines = [ENGINE, *arguments.peers]
+    drawn = [] if arguments.draw is None else unseen.draw(arguments.draw)
+    named = set(arguments.cases or [])
     cases = [
         case
         for case in CASES[settings.device]
-        if not arguments.cases or {case.suite, case.model, case.name} & set(arguments.cases)
-    ]
+        if not (named or drawn) or {case.suite, case.network.name, case.name} & named
+    ] + drawn
     wanted = {(case.name, settings.device, settings.precision) for case in cases}
     earlier = [
         row

@@ -10,18 +10,13 @@ ENGINE = "tensorkiln"
 @dataclass(frozen=True)
 class Case:
     suite: str
-    model: str
+    network: Network
     batch: int
     size: int
-    variant: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.model} {self.batch}x{self.size}"
-
-    @property
-    def network(self) -> Network:
-        return NETWORKS[self.model + self.variant]
+        return f"{self.network.name} {self.batch}x{self.size}"
 
     @property
     def shape(self) -> Shape:
@@ -51,25 +46,25 @@ class Row:
 
 CASES = {
     "cuda": (
-        Case("latency", "bert", 1, 128),
-        Case("latency", "minilm", 1, 32),
-        Case("latency", "vit", 1, 224),
-        Case("latency", "resnet50", 1, 224),
-        Case("throughput", "bert", 8, 128),
-        Case("throughput", "bert", 32, 384),
-        Case("throughput", "resnet50", 128, 224),
-        Case("throughput", "mobilenetv2", 64, 224),
-        Case("throughput", "unet3d", 1, 128),
-        Case("padded", "classifier", 32, 384),
+        Case("latency", NETWORKS["bert"], 1, 128),
+        Case("latency", NETWORKS["minilm"], 1, 32),
+        Case("latency", NETWORKS["vit"], 1, 224),
+        Case("latency", NETWORKS["resnet50"], 1, 224),
+        Case("throughput", NETWORKS["bert"], 8, 128),
+        Case("throughput", NETWORKS["bert"], 32, 384),
+        Case("throughput", NETWORKS["resnet50"], 128, 224),
+        Case("throughput", NETWORKS["mobilenetv2"], 64, 224),
+        Case("throughput", NETWORKS["unet3d"], 1, 128),
+        Case("padded", NETWORKS["classifier"], 32, 384),
     ),
     "cpu": (
-        Case("cpu", "bert", 1, 16),
-        Case("cpu", "bert", 1, 128),
-        Case("cpu", "minilm", 1, 16),
-        Case("cpu", "minilm", 8, 128),
-        Case("cpu", "resnet50", 1, 224),
-        Case("cpu", "mobilenetv2", 1, 224),
-        Case("cpu", "vit", 1, 224),
-        Case("cpu", "unet3d", 1, 64, variant="_narrow"),
+        Case("cpu", NETWORKS["bert"], 1, 16),
+        Case("cpu", NETWORKS["bert"], 1, 128),
+        Case("cpu", NETWORKS["minilm"], 1, 16),
+        Case("cpu", NETWORKS["minilm"], 8, 128),
+        Case("cpu", NETWORKS["resnet50"], 1, 224),
+        Case("cpu", NETWORKS["mobilenetv2"], 1, 224),
+        Case("cpu", NETWORKS["vit"], 1, 224),
+        Case("cpu", NETWORKS["unet3d_narrow"], 1, 64),
     ),
 }

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from bench.accuracy import DTYPES, convert
-from bench.cases import ENGINE, Case, Row
+from bench.cases import CASES, ENGINE, Case, Row
 from bench.export import OUTPUT
 from bench.trial import Call, Contestant, Settings, Trial
+from bench.unseen import UNSEEN
 
 WARM_UP_CALLS = 20
 TIMED_CALLS = 100
@@ -91,11 +92,11 @@ def latencies(call: Call) -> list[float]:
     return seconds[WARM_UP_CALLS:]
 
 
-def work(parent: Connection, case: Case, engines: Sequence[str], settings: Settings, build_alone: bool) -> None:
+def work(parent: Connection, name: str, engines: Sequence[str], settings: Settings, build_alone: bool) -> None:
     os.setpgid(0, 0)  # torch.compile's own workers then end with this one.
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
-    trial = Trial(case, settings)
+    trial = Trial(next(case for case in (*CASES["cuda"], *UNSEEN) if case.name == name), settings)
     if ENGINE in engines:
         trial.onnx_file()  # Exporting is no part of the build time.
     late = [engine for engine in engines if build_alone and engine == ENGINE]
@@ -120,7 +121,7 @@ class Worker:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__, "timm", "transformers.models.bert.modeling_bert"])
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=work, args=(theirs, case, engines, settings, build_alone))
+        self.process = context.Process(target=work, args=(theirs, case.name, engines, settings, build_alone))
         self.process.start()
         theirs.close()
 

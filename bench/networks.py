@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
+
+from bench.models import Classifier, Encoder, UNet3d, timm_model
 
 Shape = tuple[int, ...]
 """The batch size, then the sequence length or the spatial sizes."""
@@ -64,6 +65,18 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Waveform:
+    """Sound, with no axis for channels."""
+
+    @property
+    def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        return {"x": {0: "batch", 1: "samples"}}
+
+    def draw(self, shape: Shape, random: torch.Generator, padded: bool) -> dict[str, Tensor]:
+        return {"x": torch.randn(shape, generator=random)}
+
+
+@dataclass(frozen=True)
 class Network:
     """A PyTorch model with one output, and how to feed it."""
 
@@ -79,89 +92,6 @@ class Network:
 
     def sample(self, shape: Shape, padded: bool = False) -> dict[str, Tensor]:
         return self.inputs.draw(shape, torch.Generator().manual_seed(sum(shape)), padded)
-
-
-class Encoder(nn.Module):
-    """BERT's embeddings and layers, with the mask passed straight to attention."""
-
-    def __init__(self, **config: Any) -> None:
-        from transformers import BertConfig, BertModel
-
-        super().__init__()
-        config["attn_implementation"] = "sdpa"
-        self.bert: Any = BertModel(BertConfig(**config), add_pooling_layer=False)
-
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        mask = attention_mask[:, None, None, :].bool()
-        hidden: Tensor = self.bert.embeddings(input_ids=input_ids)
-        for layer in self.bert.encoder.layer:
-            result = layer(hidden, mask)
-            hidden = result[0] if isinstance(result, tuple) else result
-        return hidden
-
-
-class Classifier(nn.Module):
-    """BERT's pooler and a linear head on the first token."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.encoder = Encoder()
-        self.head = nn.Sequential(nn.Linear(768, 768), nn.Tanh(), nn.Linear(768, 16))
-
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.encoder(input_ids, attention_mask)[:, 0])
-        return logits
-
-
-class UNet3d(nn.Module):
-    """A volumetric U-Net. Each level after the first halves the sizes, which must stay whole."""
-
-    def __init__(self, widths: tuple[int, ...]) -> None:
-        super().__init__()
-        self.down = nn.ModuleList(
-            self.stage(source, width, stride=2 if level else 1)
-            for level, (source, width) in enumerate(pairwise((1, *widths)))
-        )
-        rising = list(pairwise(reversed(widths)))
-        self.up = nn.ModuleList(nn.ConvTranspose3d(deep, width, 2, 2) for deep, width in rising)
-        self.mix = nn.ModuleList(self.stage(2 * width, width, stride=1) for _, width in rising)
-        self.head = nn.Conv3d(widths[0], 3, 1)
-
-    @staticmethod
-    def stage(source: int, width: int, stride: int) -> nn.Module:
-        layers: list[nn.Module] = []
-        for channels, step in ((source, stride), (width, 1)):
-            layers.append(nn.Conv3d(channels, width, 3, step, padding=1))
-            layers += [nn.InstanceNorm3d(width, affine=True), nn.LeakyReLU(0.01)]
-        return nn.Sequential(*layers)
-
-    def forward(self, x: Tensor) -> Tensor:
-        skips = []
-        for down in self.down:
-            x = down(x)
-            skips.append(x)
-        for up, mix, skip in zip(self.up, self.mix, reversed(skips[:-1]), strict=True):
-            x = mix(torch.cat([up(x), skip], dim=1))
-        logits: Tensor = self.head(x)
-        return logits
-
-
-def settle(model: nn.Module, size: int = 224) -> nn.Module:
-    """Gives batch norms real statistics and no zero scales, so that every layer counts."""
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
-    with torch.no_grad():
-        for norm in norms:
-            norm.momentum = None
-            norm.weight.clamp_(min=0.25)
-        if norms:
-            model.train()(torch.randn(8, 3, size, size))
-    return model
-
-
-def timm_model(name: str, **options: Any) -> nn.Module:
-    import timm
-
-    return settle(timm.create_model(name, **options))
 
 
 def by_name(*networks: Network) -> dict[str, Network]:

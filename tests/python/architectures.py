@@ -17,6 +17,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from bench.models import Pick, Text, settle, timm_model, transformer
 from bench.networks import (
     FIXED_IMAGE,
     FIXED_IMAGE_SHAPES,
@@ -26,20 +27,7 @@ from bench.networks import (
     Network,
     Tokens,
     by_name,
-    settle,
-    timm_model,
 )
-
-
-class Text(nn.Module):
-    """Keeps the first output of a transformers text model."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids, attention_mask):
-        return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
 
 
 class MeanOfTokens(Text):
@@ -48,25 +36,6 @@ class MeanOfTokens(Text):
     def forward(self, input_ids, attention_mask):
         weights = attention_mask.unsqueeze(-1).float()
         return (super().forward(input_ids, attention_mask) * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
-
-
-class Pick(nn.Module):
-    """Keeps one output of a model that has one input."""
-
-    def __init__(self, model, key):
-        super().__init__()
-        self.model = model
-        self.key = key
-
-    def forward(self, x):
-        return self.model(x)[self.key]
-
-
-def transformer(name, **config):
-    import transformers
-
-    model = getattr(transformers, name)
-    return model(model.config_class(**config))
 
 
 def text_model(name, **config):
