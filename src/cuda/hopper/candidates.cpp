@@ -66,7 +66,7 @@ std::optional<Match> match_anchor(const Problem& problem) {
   const Region& region = problem.region;
   const Node& anchor = *region.anchor();
   const Value x = anchor.input(0), w = anchor.input(1);
-  const bool is_conv = anchor.op() == Op::Conv && anchor.attributes().integer("groups") == 1 && x.rank() <= 5;
+  const bool is_conv = anchor.op() == Op::Conv && x.rank() <= 5;
   if (!is_conv && !(anchor.op() == Op::MatMul && w.rank() == 2)) return std::nullopt;
   const DType dtype = problem.stored_type(0);
   if (!is_narrow_float(dtype) || problem.stored_type(1) != dtype || !is_static(w.shape()) || w.count() == 0 ||
@@ -76,7 +76,8 @@ std::optional<Match> match_anchor(const Problem& problem) {
 
   const Size rows = product(std::span(x.shape()).first(x.rank() - 1));
   const int64_t columns = anchor.output().size(-1).constant(), depth = w.count().constant() / columns;
-  const Size channels = is_conv ? w.size(-1) : w.size(0);
+  const int64_t groups = is_conv ? anchor.attributes().integer("groups") : 1;
+  const Size channels = is_conv ? w.size(-1) * groups : w.size(0);
   const std::optional<View> input = region.operand(0).reshaped({rows, x.size(-1)});
   const std::optional<View> weights = region.operand(1).reshaped(is_conv ? Shape{columns, depth} : w.shape());
   if (!input || !weights || !is_static(weights->strides) || !weights->offset.is_constant()) return std::nullopt;
@@ -95,6 +96,7 @@ std::optional<Match> match_anchor(const Problem& problem) {
               .weights_offset = weights->offset.constant(),
               .depth_stride = weights->strides[is_conv ? 1 : 0].constant(),
               .column_stride = weights->strides[is_conv ? 0 : 1].constant()};
+  match.product.groups = static_cast<int>(groups);
   if (is_conv) match_window(anchor, match);
   if (match.counts_on_device && (match.product.rank > 0 || !is_static(Shape{pitch, match.offset}))) return std::nullopt;
   return match;
@@ -146,18 +148,16 @@ extern "C" __global__ __launch_bounds__(kConfig.threads(), kConfig.occupancy) vo
 }
 
 Packing packing_of(const Match& match, const Config& config) {
-  const hopper::WeightLayout layout(config);
   const hopper::Product& product = match.product;
-  const Integers key{layout.slices,      layout.columns,     layout.slice_depth,      layout.run,
-                     product.columns,    product.channels,   product.filter.volume(), match.weights_offset,
-                     match.depth_stride, match.column_stride};
+  const Integers key{product.columns,      product.channels,   product.filter.volume(), product.groups,
+                     match.weights_offset, match.depth_stride, match.column_stride};
   const auto pack = [=](const Tensor& weights) {
-    Tensor packed(weights.dtype(), {static_cast<int64_t>(layout.elements())});
+    Tensor packed(weights.dtype(), {packed_elements(config)});
     const uint16_t* first = weights.data<uint16_t>() + match.weights_offset;
-    pack_weights(match.product, {first, match.depth_stride, match.column_stride}, layout, packed.data<uint16_t>());
+    pack_weights(config, {first, match.depth_stride, match.column_stride}, packed.data<uint16_t>());
     return packed;
   };
-  return {match.weights_index, "hopper " + join(key), pack};
+  return {match.weights_index, format("hopper {} of {}", layout_of(config), join(key)), pack};
 }
 
 Candidate candidate_of(const Problem& problem, const Match& match, const Config& config) {
@@ -182,8 +182,7 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
           0, geometry, parameters,
           tensor_map_of(config, input, height, static_cast<uint16_t*>(launcher.input(index)) + offset));
     };
-    const auto weight_bytes = static_cast<int64_t>(2 * hopper::WeightLayout(config).elements());
-    return Invocation{0, record, std::min(weight_bytes, kMostPrefetched)};
+    return Invocation{0, record, std::min(2 * packed_elements(config), kMostPrefetched)};
   };
   return {"hopper:" + name_of(config), {kernel_of(problem, match, config)}, {packing_of(match, config)}, bind};
 }

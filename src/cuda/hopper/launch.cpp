@@ -44,11 +44,12 @@ Extents extents_of(const Product& product, const Input& input) {
 std::string source_of(const Config& c) {
   const Product& p = c.product;
   return format(
-      "{{.product = {{.columns = {}, .channels = {}, .rank = {}, .filter = {}, .stride = {}, .dilation = {}}},\n"
+      "{{.product = {{.columns = {}, .channels = {}, .rank = {}, .filter = {}, .stride = {}, .dilation = {},\n"
+      "  .groups = {}}},\n"
       "  .fetch = hopper::Fetch::{}, .tile_rows = {}, .tile_columns = {}, .patches = {}, .slice_depth = {},\n"
       "  .step_slices = {}, .input_stages = {}, .weight_stages = {}, .warpgroups = {}, .teams = {}, .split = {},\n"
       "  .multicast = {}, .persistent = {}, .occupancy = {}}}",
-      p.columns, p.channels, p.rank, source_of(p.filter), source_of(p.stride), source_of(p.dilation),
+      p.columns, p.channels, p.rank, source_of(p.filter), source_of(p.stride), source_of(p.dilation), p.groups,
       std::array{"Matrix", "Im2col", "Halo"}[int(c.fetch)], c.tile_rows, c.tile_columns, source_of(c.patches),
       c.slice_depth, c.step_slices, c.input_stages, c.weight_stages, c.warpgroups, c.teams, c.split, c.multicast,
       c.persistent, c.occupancy);
@@ -58,7 +59,7 @@ int grid_size(const Config& config, const Extents& extents, int multiprocessors)
   const int jobs = config.jobs(extents);
   if (!config.persistent) return jobs * config.cluster();
   const int multiple = config.resident() ? config.column_tiles() : 1;
-  return std::min(jobs, std::max(multiprocessors / multiple, 1) * multiple);
+  return std::min(jobs, std::max(multiprocessors / config.cluster() / multiple, 1) * multiple) * config.cluster();
 }
 
 bool can_fetch(const Config& config, const Input& input) {

@@ -82,7 +82,7 @@ bool is_sensible(const Config& c) {
   const int spare_registers = c.consumer_registers() - c.bands() * c.tile_columns / 2;
   const bool is_alone = c.split == 1 && c.occupancy == 1;
   // Sharing the weights pays only where a large tile's operands queue at the multiprocessor's port.
-  const bool may_multicast = c.fetch == Fetch::Matrix && !c.persistent && is_alone && c.tile_columns >= 128;
+  const bool may_multicast = (c.fetch == Fetch::Matrix || c.persistent) && is_alone && c.tile_columns >= 128;
   return spare_registers >= (c.fetch == Fetch::Halo ? 56 : 40) && (c.multicast == 1 || may_multicast) &&
          (is_alone || !c.persistent);
 }
@@ -120,7 +120,7 @@ struct Estimate {
 Estimate best_pipeline(const Config& tiling, const Workload& workload) {
   const Axes filter = tiling.product.filter;
   const bool is_halo = tiling.fetch == Fetch::Halo;
-  const int channels = tiling.product.channels;
+  const int channels = tiling.tile_channels();
   // A halo of half the depth leaves room for more stages.
   const int widest = channels <= 16 ? 16 : channels <= 32 ? 32 : 64;
   const std::set<int> depths{widest, is_halo || channels % 64 != 0 ? std::min(widest, 32) : widest};
@@ -131,7 +131,7 @@ Estimate best_pipeline(const Config& tiling, const Workload& workload) {
   Estimate best;
   for (Config config : vary(vary({tiling}, &Config::slice_depth, depths), &Config::step_slices, step_slices)) {
     for (const bool resident : {true, false}) {
-      if (!fit_rings(config, resident)) continue;
+      if (!fit_rings(config, resident) || (config.resident() && config.persistent && config.multicast > 1)) continue;
       const double cycles = estimate_cycles(config, workload);
       if (cycles < best.cycles) best = {config, cycles};
     }
@@ -152,8 +152,10 @@ std::vector<Config> list_tilings(const Workload& workload) {
   std::vector<Estimate> estimates;
   for (const Config& tiling : vary(tilings, &Config::occupancy, {1, 2})) {
     if (!is_sensible(tiling) || is_oversized(tiling, workload.extents)) continue;
+    if (tiling.product.groups > 1 && tiling.tile_channels() > 2 * std::max(tiling.product.group_channels(), 32))
+      continue;
     if (workload.needs_wide_runs && tiling.run() < 8) continue;
-    if (tiling.persistent && tiling.jobs(workload.extents) <= workload.multiprocessors) continue;
+    if (tiling.persistent && tiling.jobs(workload.extents) * tiling.cluster() <= workload.multiprocessors) continue;
     const Estimate estimate = best_pipeline(tiling, workload);
     // With room for two blocks anyway, occupancy 2 is the same kernel.
     const bool is_twin = !tiling.persistent && tiling.warpgroups == 1 && tiling.cluster() == tiling.split &&

@@ -2,6 +2,7 @@
 //
 // The kernel computes out[row, column] = sum over taps and channels of input[row at tap, channel] * weight. A matrix
 // product is the case of one tap. The sum is cut into slices: `slice_depth` channels of one tap, taps varying fastest.
+// In a grouped convolution a tile sums over the channels of the groups that it touches, with zeros between groups.
 #pragma once
 
 namespace kiln::hopper {
@@ -27,7 +28,10 @@ struct Product {
   int channels = 0;  ///< The depth of a matrix product.
   int rank = 0;      ///< Spatial axes: 0 for a matrix product.
   Axes filter, stride, dilation;
+  int groups = 1;
 
+  constexpr int group_channels() const { return channels / groups; }
+  constexpr int group_of(unsigned column) const { return column / (columns / groups); }
   /// How far the last tap lies from the first.
   constexpr Axes reach() const {
     return {(filter.z - 1) * dilation.z, (filter.y - 1) * dilation.y, (filter.x - 1) * dilation.x};
@@ -67,17 +71,29 @@ struct Config {
   int teams = 1;      ///< Teams take turns at the tensor cores, so that one's epilogue hides behind another's products.
   int split = 1;      ///< Blocks in a cluster that share the slices of one tile.
   int multicast = 1;  ///< Blocks in a cluster that share the weights of their tiles. Excludes `split`.
-  bool persistent = true;  ///< Whether a block takes many tiles. Needed by `teams`; excludes clusters.
+  bool persistent = true;  ///< Whether a block takes many tiles. Needed by `teams`; excludes `split`.
   int occupancy = 1;       ///< Blocks for which a multiprocessor must have registers.
 
   constexpr bool operator==(const Config&) const = default;
 
+  /// The channels that a tile sums over start at a multiple of 16 bytes.
+  constexpr int first_channel(int column_tile) const {
+    return product.groups == 1 ? 0 : product.group_of(column_tile * tile_columns) * product.group_channels() / 8 * 8;
+  }
+  constexpr int tile_channels() const {
+    int widest = product.group_channels();
+    for (int tile = 0; product.groups > 1 && tile < column_tiles(); ++tile) {
+      const int last_group = product.group_of(least((tile + 1) * tile_columns, product.columns) - 1);
+      widest = most(widest, (last_group + 1) * product.group_channels() - first_channel(tile));
+    }
+    return widest;
+  }
+
   // A fill is one stage of input, and a step one stage of weights. The counts are for one tile in one block.
   constexpr int taps() const { return product.filter.volume(); }
+  constexpr int summed_slices() const { return divide_up(tile_channels(), slice_depth) * taps(); }  ///< In all blocks.
   constexpr int fill_slices() const { return fetch == Fetch::Halo ? taps() : step_slices; }
-  constexpr int fills() const {
-    return divide_up(divide_up(product.channels, slice_depth) * taps(), fill_slices() * split);
-  }
+  constexpr int fills() const { return divide_up(summed_slices(), fill_slices() * split); }
   constexpr int slices() const { return fills() * fill_slices(); }
   constexpr int steps() const { return slices() / step_slices; }
   /// Whether the weights are loaded once and stay. All tiles of a block then have the same columns.
@@ -100,6 +116,7 @@ struct Config {
     return {divide_up(output.z, box().z), divide_up(output.y, box().y), divide_up(output.x, box().x)};
   }
   constexpr int column_tiles() const { return divide_up(product.columns, tile_columns); }
+  constexpr int packed_columns() const { return pad_to(product.columns, 32); }
   constexpr int row_tiles(const Extents& extents) const {
     return fetch == Fetch::Halo ? extents.batch * boxes(extents.output).volume() : divide_up(extents.rows(), tile_rows);
   }

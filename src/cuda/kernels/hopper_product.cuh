@@ -2,7 +2,7 @@
 //
 // A block has one warp that fetches input, one that fetches weights, and teams of warp groups that multiply and run the
 // epilogue. The weights do not depend on the previous kernel, so they are on their way while it still runs. A
-// persistent block takes every n-th tile; otherwise a cluster takes a single job.
+// persistent cluster takes every n-th job; any other takes a single one.
 #pragma once
 
 #include "hopper_output.cuh"
@@ -19,7 +19,8 @@ class Block {
   static constexpr bool unrolled = config.unrolled();
   static constexpr int input_bytes = config.input_stage_bytes(), step_bytes = config.step_bytes();
   static constexpr int step_depths = config.step_slices * config.slice_depth / 16;  // A wgmma is 16 deep.
-  static_assert(persistent ? cluster == 1 : teams == 1 && (config.split == 1 || multicast == 1));
+  static_assert(persistent ? config.split == 1 && (multicast == 1 || !resident)
+                           : teams == 1 && (config.split == 1 || multicast == 1));
 
  public:
   __device__ Block(const Parameters& parameters, char* shared)
@@ -43,11 +44,12 @@ class Block {
     prefetch(input);
     for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
       const Tile<config> tile = tile_of(job);
+      const uint32_t channel = Config(config).first_channel(job % column_tiles);
       wait_for_producers();
 #pragma unroll(unrolled ? fills : 1)
       for (int fill = 0; fill < fills; ++fill, inputs_.advance()) {
         inputs_.wait_until_empty();
-        tile.fetch(address(0) + inputs_.stage() * input_bytes, input, part() * fills + fill, inputs_.full());
+        tile.fetch(address(0) + inputs_.stage() * input_bytes, input, channel, part() * fills + fill, inputs_.full());
         // Any sooner, and the kernel after the next would compete with this one for room.
         if (fill == 0) release_consumers();
       }
@@ -57,25 +59,32 @@ class Block {
 
   /// With multicast, each block fetches its share of every slice for all.
   __device__ void fetch_weights() {
-    constexpr int share = slice_bytes / multicast;
-    constexpr uint64_t pitch = uint64_t(column_tiles) * slice_bytes;
+    constexpr uint32_t share = slice_bytes / multicast, stored = config.summed_slices();
+    constexpr bool overshoots = config.slices() * config.split > stored;
+    constexpr uint64_t pitch = uint64_t(config.packed_columns()) * line_bytes;
     const uint32_t offset = rank() % multicast * share;
+    const char* zeros = parameters_.weights + stored * pitch;
     for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
-      const char* from =
-          parameters_.weights + part() * config.slices() * pitch + job % column_tiles * slice_bytes + offset;
+      uint32_t slice = part() * steps * config.step_slices;
+      const char* from = parameters_.weights + slice * pitch + job % column_tiles * slice_bytes + offset;
 #pragma unroll(unrolled ? steps : 1)
       for (int step = 0; step < steps; ++step, weights_.advance()) {
         weights_.wait_until_empty();
         weights_.full().arrive_expecting(step_bytes);
         const uint32_t to = address(config.weights_offset()) + weights_.stage() * step_bytes + offset;
 #pragma unroll
-        for (int i = 0; i < config.step_slices; ++i, from += pitch) {
-          copy_bytes<multicast>(to + i * slice_bytes, from, share, weights_.full());
+        for (int i = 0; i < config.step_slices; ++i, ++slice, from += pitch) {
+          const char* source = overshoots && slice >= stored ? zeros : from;
+          copy_bytes<multicast>(to + i * slice_bytes, source, share, weights_.full());
         }
       }
       if (resident || !persistent) break;
     }
     prefetch_upcoming();
+    // A block must outlive the other blocks' arrivals at its barriers.
+    for (int stage = 0; persistent && multicast > 1 && stage < config.weight_stages; ++stage, weights_.advance()) {
+      weights_.wait_until_empty();
+    }
   }
 
   template <class Epilogue>

@@ -24,12 +24,13 @@ class LinearTile {
     }
   }
 
-  __device__ void fetch(uint32_t to, const TensorMap& input, uint32_t fill, Barrier done) const {
+  __device__ void fetch(uint32_t to, const TensorMap& input, uint32_t first_channel, uint32_t fill,
+                        Barrier done) const {
     constexpr Config c = config;
     done.arrive_expecting(height_ * c.step_slices * c.line_bytes());
 #pragma unroll
     for (int i = 0; i < c.step_slices; ++i) {
-      const uint32_t slice = fill * c.step_slices + i, channel = slice / c.taps() * c.slice_depth;
+      const uint32_t slice = fill * c.step_slices + i, channel = first_channel + slice / c.taps() * c.slice_depth;
       if constexpr (c.fetch == Fetch::Matrix) {
         copy_box(to + slice_offset(i), input, channel, first_, done);
       } else {
@@ -65,10 +66,11 @@ class HaloTile {
     first_ = {at.z * c.box().z, at.y * c.box().y, at.x * c.box().x};
   }
 
-  __device__ void fetch(uint32_t to, const TensorMap& input, uint32_t fill, Barrier done) const {
+  __device__ void fetch(uint32_t to, const TensorMap& input, uint32_t first_channel, uint32_t fill,
+                        Barrier done) const {
     const Axes padding = extents_.padding, corner{first_.z - padding.z, first_.y - padding.y, first_.x - padding.x};
     done.arrive_expecting(config.fill_bytes());
-    copy_box(to, input, fill * config.slice_depth, corner, image_, done);
+    copy_box(to, input, first_channel + fill * config.slice_depth, corner, image_, done);
   }
 
   __device__ static uint32_t slice_offset(uint32_t slice) {
