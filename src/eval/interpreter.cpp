@@ -7,9 +7,11 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "eval/accumulation.h"
+#include "eval/control.h"
 #include "eval/elementwise.h"
 #include "eval/movement.h"
 #include "eval/strided.h"
+#include "ir/control.h"
 
 namespace kiln {
 namespace {
@@ -85,12 +87,13 @@ Tensor primitive(const Node& node, std::span<const Tensor> inputs, Bindings& siz
       return result;
     }
     case Op::NonZero: return nonzero(node, inputs[0], sizes);
+    case Op::Recur: return evaluate_recurrence(node, inputs);
     default: return accumulate_widely(node, inputs, sizes);
   }
 }
 
 bool sets_symbol(const Node* node) {
-  if (node->body() == nullptr) return node->op() == Op::NonZero;
+  if (node->body() == nullptr) return !symbols_set_by(*node).empty();
   return std::ranges::any_of(node->body()->nodes(), sets_symbol);
 }
 
@@ -130,6 +133,7 @@ Tensor converted(const Tensor& x, DType dtype) {
 }
 
 std::vector<Tensor> evaluate(const Node& node, std::span<const Tensor> inputs, Bindings& sizes) {
+  if (is_control(&node)) return evaluate_control(node, inputs, sizes);
   if (node.body() == nullptr) return {primitive(node, inputs, sizes)};
   // The types inside and outside differ only where a Fused node stores values narrow.
   std::vector<Tensor> widened;

@@ -1,29 +1,27 @@
 #include "import/known.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "eval/interpreter.h"
-#include "ops/builder.h"
+#include "ops/reading.h"
 
 namespace kiln {
 namespace {
 
 [[noreturn]] void fail_as_data_dependent(std::string_view role) {
-  fail("the {} must follow from constants and input shapes. Taking it from the values of an input is not supported yet",
-       role);
+  fail("the {} must be known when the engine is built, not computed from the values of an input", role);
 }
 
 }  // namespace
 
 Shape sizes_in(Value list, std::string_view role) {
   if (is_float(list.dtype())) fail("the {} must hold integers, not {}", role, list.dtype());
-  if (std::optional<Shape> known = known_sizes(list)) return *std::move(known);
-  if (!list.is_constant()) fail_as_data_dependent(role);
-  const Tensor elements = evaluate_constant(cast(list, DType::I64));
-  return to_shape({elements.data<int64_t>(), static_cast<size_t>(elements.count())});
+  return read_sizes(list);
 }
 
 Integers integers_in(Value list, std::string_view role) {
   const Shape known = sizes_in(list, role);
+  if (std::ranges::any_of(known, is_read_back)) fail_as_data_dependent(role);
   if (!is_static(known)) fail("the {} must be constant, not {}", role, bracketed(known));
   return evaluate(known);
 }
@@ -37,7 +35,7 @@ int64_t integer_in(Value one, std::string_view role) {
 Fractions fractions_in(Value list, std::string_view role) {
   if (std::optional<Fractions> known = known_fractions(list)) return *std::move(known);
   if (list.is_constant()) fail("the {} are out of range", role);
-  fail_as_data_dependent(role);
+  return read_fractions(list);
 }
 
 }  // namespace kiln

@@ -1,4 +1,5 @@
-// Operands that must be known when the engine is built. `role` names them in the error.
+// Operands that decide shapes. Sizes and fractions that depend on data are read back as the engine runs, and integers
+// must be known when it is built. `role` names them in the error.
 #pragma once
 
 #include <string_view>

@@ -59,8 +59,11 @@ std::vector<Type> control_types(Op op, const Values& inputs, const Attributes& a
   }
   if (op == Op::Loop) check_loop(inputs, attributes.integer("carried"), *subgraphs[0], results);
   if (op == Op::ReadSize) {
-    check_alike(types_of(inputs), std::vector<Type>{{DType::I64, {}}}, "operands");
-    if (attributes.sizes("sets").size() != 1) fail("read_size sets one symbol");
+    const int64_t position = attributes.integer("position");
+    if (inputs.size() != 1 || is_float(inputs[0].dtype()) || position < 0 || position >= inputs[0].count().constant() ||
+        attributes.sizes("sets").size() != 1) {
+      fail("read_size sets one symbol to one element of its integer operand");
+    }
   }
   return results;
 }

@@ -4,8 +4,8 @@
 // A symbol that it sets is, but for ReadSize's, the size of some axis of a result. A subgraph shares the symbols of the
 // graph around it, and uses:S lists those that it mentions. Its requirements are checked only when it runs.
 //
-//   read_size (i64[])             Sets its one symbol to the operand, clamped to the symbol's range. Nothing reads its
-//                                 result, which is the operand.
+//   read_size (integers or bools) position:i. Sets its one symbol to that element, clamped to the symbol's range.
+//                                 Nothing reads its result, which is the element as i64[].
 //   if (captures...)              condition:S. Runs its first subgraph if that is not 0, and else its second. Both take
 //                                 all the operands, and give all the results.
 //   loop (carried..., captures...) carried:i trips:S. Runs its subgraph `trips` times, or until that says to stop. The

@@ -20,6 +20,16 @@ Recurrence Recurrence::from(const Attributes& attributes) {
   return {static_cast<Cell>(name - kNames.begin()), backwards};
 }
 
+std::vector<Phase> Recurrence::phases() const {
+  switch (cell) {
+    case Cell::Tanh: return {Phase::Tanh};
+    case Cell::Relu: return {Phase::Relu};
+    case Cell::Gru: return {Phase::Gru};
+    case Cell::GruResetFirst: return {Phase::GruGates, Phase::GruCandidate};
+    default: return {Phase::Lstm};
+  }
+}
+
 Attributes Recurrence::to_attributes() const {
   return {{"cell", std::string(kNames.at(static_cast<size_t>(cell)))}, {"backwards", backwards}};
 }

@@ -13,6 +13,7 @@
 //   Lstm            i, o, f = s(x + W h)    g = tanh(x + W h)    c = f c + i g    h = o tanh(c)
 #pragma once
 
+#include "base/phase.h"
 #include "ir/attributes.h"
 
 namespace kiln {
@@ -26,6 +27,7 @@ struct Recurrence {
 
   static Recurrence from(const Attributes& attributes);
   Attributes to_attributes() const;
+  std::vector<Phase> phases() const;
   int64_t gates() const { return cell == Cell::Lstm ? 4 : cell >= Cell::Gru ? 3 : 1; }
   int64_t states() const { return cell == Cell::Lstm ? 2 : 1; }
 };

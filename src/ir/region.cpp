@@ -42,6 +42,7 @@ Size Region::operations() const {
   const auto filter_depth = [&] { return product(std::span(anchor_->input(1).shape()).subspan(1)); };
   switch (anchor_->op()) {
     case Op::MatMul: return results * anchor_->input(0).size(-1) * 2;
+    case Op::Recur: return anchor_->input(0).count() * anchor_->output().size(3) * 2;
     case Op::Conv: return results * filter_depth() * 2;
     case Op::ConvTranspose: {
       const Shape& input = anchor_->input(0).shape();

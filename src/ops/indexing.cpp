@@ -4,6 +4,7 @@
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
 #include "ops/bounds.h"
+#include "ops/reading.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -86,14 +87,15 @@ Value positions_along(Value x, int64_t axis) {
 Value arange(Value start, Value limit, Value step) {
   Graph& graph = start.graph();
   if (known_scalar(step) == 0) fail("a range's step cannot be 0");
-  const auto known = [](Value number) {
-    const std::optional<Shape> sizes = known_sizes(cast(number, DType::I64));
-    if (!sizes) fail("the length of the range depends on the values of an input, which is not supported yet");
-    return sizes->front();
-  };
+  const auto known = [](Value number) { return read_size(cast(number, DType::I64)); };
   Size length;
   if (is_float(start.dtype())) {
     length = known(unary(Op::Ceil, (limit - start) / step));
+  } else if (!known_sizes(start) || !known_sizes(limit) || !known_sizes(step)) {
+    const Value distance = cast(limit, DType::I64) - cast(start, DType::I64), stride = cast(step, DType::I64);
+    const Value whole = distance / stride;
+    const Value falls_short = less(0, (distance - whole * stride) * unary(Op::Sign, stride));
+    length = known(known_scalar(step) == 1 ? distance : whole + cast(falls_short, DType::I64));
   } else {
     const int64_t sign = known(step).range().high < 0 ? -1 : 1;
     graph.require(1, Relation::AtMost, known(step) * sign, "a range's step must be {} or more, not {}");

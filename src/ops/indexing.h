@@ -7,7 +7,7 @@ namespace kiln {
 
 /// 0, 1, 2... along one axis of `x`, shaped to broadcast against it.
 Value positions_along(Value x, int64_t axis);
-/// start, start + step, ... short of limit. The three scalars may depend on sizes, but not on the data.
+/// start, start + step, ... short of limit.
 Value arange(Value start, Value limit, Value step);
 
 /// result[i, j] = x[i, indices[i, j]], for axis 1.

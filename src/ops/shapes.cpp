@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/bounds.h"
+#include "ops/reading.h"
 
 namespace kiln {
 namespace {
@@ -56,6 +57,24 @@ Value repeat(Value x, const Shape& repeats, bool whole_axis) {
   return reshape(expand(reshape(x, apart), repeated), merged);
 }
 
+/// Settles the sizes that are read back, and so may turn out to be 0 or -1.
+void settle_read_sizes(Value x, Shape& shape, bool zero_copies) {
+  Graph& graph = x.graph();
+  std::vector<int> unsettled;
+  Shape given = shape;  // With 1 for the open size.
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const Size& size = shape[axis];
+    if (size == -1) given[axis] = 1;
+    if (!is_read_back(size) || never_above(graph, 0, size)) continue;
+    unsettled.push_back(axis);
+    graph.require(-1, Relation::AtMost, size, "a size in a new shape must be at least {}, but is {}");
+    const Size copied = zero_copies && axis < x.rank() ? x.size(axis) : 0;
+    given[axis] = name_size(graph, max(size, 0 - size) + copied * max(min(1 - size, size + 1), 0));
+  }
+  const Size rest = floor_divide(x.count(), max(product(given), 1));
+  for (const int axis : unsettled) shape[axis] = name_size(graph, given[axis] + (rest - 1) * max(0 - shape[axis], 0));
+}
+
 void check_blocks(Value x, int64_t block) {
   if (x.rank() != 4 || block < 1) fail("{} cannot be cut into blocks of {}", x.type(), block);
 }
@@ -77,6 +96,7 @@ Value reshape_inferring(Value x, Shape shape, bool zero_copies) {
   for (int axis = 0; zero_copies && axis < std::ssize(shape); ++axis) {
     if (shape[axis] == 0) shape[axis] = x.size(normalize_axis(axis, x.rank()));
   }
+  if (std::ranges::any_of(shape, is_read_back)) settle_read_sizes(x, shape, zero_copies);
   if (std::count(shape.begin(), shape.end(), -1) > 1) fail("the shape {} has more than one -1", bracketed(shape));
   if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
     *open = 1;

@@ -16,6 +16,15 @@ Rewrites operator+(Rewrites first, const Rewrites& second) {
 }  // namespace
 
 void canonicalize(Graph& graph) {
+  for (Node* node : graph.nodes()) {
+    Subgraphs subgraphs;
+    for (const auto& subgraph : node->subgraphs()) {
+      std::unique_ptr<Graph> copy = subgraph->clone();
+      canonicalize(*copy);
+      subgraphs.push_back(std::move(copy));
+    }
+    Graph::set_subgraphs(*node, std::move(subgraphs));
+  }
   const Rewrites basic = arithmetic_rewrites() + movement_rewrites() + broadcast_rewrites() + index_rewrites();
   const Rewrites all = basic + reshape_rewrites() + attention_operand_rewrites();
   rewrite(graph, "simplify", basic);

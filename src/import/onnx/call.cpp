@@ -19,7 +19,7 @@ const Binding& Call::binding(size_t index) {
 
 Value Call::input(size_t index) {
   if (const Value* tensor = std::get_if<Value>(&binding(index))) return *tensor;
-  fail("input {} must be a tensor, not a sequence", index);
+  fail("input {} must be a tensor, not a sequence or an optional", index);
 }
 
 Values Call::inputs() {
@@ -30,9 +30,15 @@ Values Call::inputs() {
 
 Value Call::scalar_input(size_t index) { return reshape(input(index), {}); }
 
-Values Call::sequence(size_t index) {
-  if (const Sequence* list = std::get_if<Sequence>(&binding(index))) return list->items;
-  fail("input {} must be a sequence, not a tensor", index);
+Bound Call::bindings_from(size_t first) {
+  Bound bindings;
+  for (size_t index = first; index < parts_.inputs.size(); ++index) bindings.push_back(binding(index));
+  return bindings;
+}
+
+const Sequence& Call::sequence(size_t index) {
+  if (const Sequence* list = std::get_if<Sequence>(&binding(index))) return *list;
+  fail("input {} must be a sequence", index);
 }
 
 Shape Call::moved_list(std::string_view name, int64_t moved, size_t index) {
@@ -84,8 +90,14 @@ Tensor Call::tensor(std::string_view name) {
   return tensors_.read(*attribute<std::shared_ptr<const TensorProto>>(name, "a tensor", {}));
 }
 
-const GraphProto& Call::subgraph(std::string_view name) {
-  return *attribute<std::shared_ptr<const GraphProto>>(name, "a graph", {});
+Names Call::texts(std::string_view name) { return attribute<Names>(name, "a list of strings", {}); }
+
+Bound Call::import_subgraph(std::string_view name, Graph& graph, const Bound& inputs) {
+  const Origin origin = graph.origin();
+  Bound results =
+      parts_.nesting.import(*attribute<std::shared_ptr<const GraphProto>>(name, "a graph", {}), graph, inputs);
+  graph.set_origin(origin);
+  return results;
 }
 
 void Call::ignore(std::initializer_list<std::string_view> names) {

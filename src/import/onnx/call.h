@@ -5,22 +5,20 @@
 
 #include "base/error.h"
 #include "import/known.h"
+#include "import/onnx/binding.h"
 #include "import/onnx/proto.h"
 #include "import/onnx/tensors.h"
 #include "ops/builder.h"
 
 namespace kiln::onnx {
 
-/// A list of tensors whose length is known when the engine is built.
-struct Sequence {
-  Values items;
+/// What converters that hold subgraphs need of the importer.
+struct Nesting {
+  /// Imports a subgraph into a graph, which is the node's own or one inside it, and gives its results.
+  std::function<Bound(const GraphProto&, Graph&, const Bound& inputs)> import;
+  /// True, unless the model has been found not to import with that answer.
+  std::function<bool()> guess;
 };
-
-/// The result of a node that could not be imported.
-struct Blocked {};
-
-/// What a name stands for. A null Value is an optional input that was left out.
-using Binding = std::variant<Value, Sequence, Blocked>;
 
 /// One node, as its converter sees it. It remembers what was read, so that nothing is ignored by accident.
 class Call {
@@ -30,6 +28,7 @@ class Call {
     std::vector<AttributeProto> attributes;
     Names outputs;
     int64_t opset;
+    Nesting nesting;
   };
 
   Call(Graph& graph, TensorStore& tensors, Parts parts) : graph_(graph), tensors_(tensors), parts_(std::move(parts)) {}
@@ -45,9 +44,10 @@ class Call {
   /// An input of one element, with rank 0.
   Value scalar_input(size_t index);
   const Binding& binding(size_t index);
-  Values sequence(size_t index);
+  Bound bindings_from(size_t first);
+  const Sequence& sequence(size_t index);
 
-  // Inputs that must be known when the engine is built. `role` names them in the error.
+  // Inputs that decide shapes: see import/known.h. `role` names them in the error.
   Shape sizes_input(size_t index, std::string_view role) { return sizes_in(input(index), role); }
   Integers integers_input(size_t index, std::string_view role) { return integers_in(input(index), role); }
   int64_t integer_input(size_t index, std::string_view role) { return integer_in(input(index), role); }
@@ -64,7 +64,10 @@ class Call {
   Integers integers(std::string_view name, std::optional<Integers> fallback = {});
   std::vector<double> reals(std::string_view name);
   Tensor tensor(std::string_view name);
-  const GraphProto& subgraph(std::string_view name);
+  Names texts(std::string_view name);
+  /// The results of the attribute's graph, built in `graph`.
+  Bound import_subgraph(std::string_view name, Graph& graph, const Bound& inputs);
+  bool guess() const { return parts_.nesting.guess(); }
   /// Accepts attributes that make no difference to us.
   void ignore(std::initializer_list<std::string_view> names);
 

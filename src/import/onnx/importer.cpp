@@ -1,4 +1,4 @@
-// Walks a model's nodes, inlining functions and decided branches. A node that fails is recorded as a blocker, and its
+// Walks a model's nodes, inlining functions. A node that fails is recorded as a blocker, and its
 // results are marked so that the walk can go on without blaming the nodes that read them.
 #include "import/onnx/importer.h"
 
@@ -13,24 +13,27 @@
 namespace kiln::onnx {
 namespace {
 
-using Bound = std::vector<Binding>;
+/// Thrown out of a converter whose subgraph has a blocker.
+struct BlockedInside {};
 
 /// The names of one graph or function body.
 struct Scope {
+  Graph* graph;                  ///< Where its nodes go.
   const Scope* outer = nullptr;  ///< The graph around a subgraph.
   std::optional<int64_t> opset;
   std::vector<AttributeProto> arguments;  ///< The attributes of the enclosing function's call, then its defaults.
   std::string prefix;                     ///< The calls that led here, for the names of nodes.
   int depth = 0;
+  std::vector<const FunctionProto*> calls;  ///< The functions being inlined.
   std::unordered_map<std::string_view, Binding> names;
 
-  Scope nested() const { return {this, opset, arguments, prefix, depth + 1}; }
+  Scope nested(Graph& into) const { return {&into, this, opset, arguments, prefix, depth + 1, calls}; }
 
   Binding find(std::string_view name) const {
     if (name.empty()) return Value();
-    if (const auto found = names.find(name); found != names.end()) return found->second;
+    if (const auto found = names.find(name); found != names.end()) return capture(*graph, found->second);
     if (outer == nullptr) fail("\"{}\" is not an input, an initializer or the result of an earlier node", name);
-    return outer->find(name);
+    return capture(*graph, outer->find(name));
   }
 
   /// Replaces references by what the caller gave, and drops those for which it gave nothing.
@@ -56,17 +59,17 @@ struct Scope {
 
 const Operator& find_operator(const NodeProto& node) {
   if (!node.domain.empty()) fail("only standard operators and the model's own functions are supported");
-  for (const Operators family : {elementwise_operators(), shape_operators(), reduction_operators(), image_operators(),
-                                 indexing_operators(), attention_operators(), sequence_operators()}) {
+  for (const Operators family :
+       {elementwise_operators(), shape_operators(), reduction_operators(), image_operators(), indexing_operators(),
+        attention_operators(), sequence_operators(), control_operators(), recurrent_operators()}) {
     if (const auto found = std::ranges::find(family, node.op, &Operator::name); found != family.end()) return *found;
   }
   fail("the operator is not supported");
 }
 
-bool is_if(const NodeProto& node) { return node.domain.empty() && node.op == "If"; }
-
 bool is_blocked(const Binding& binding) { return std::holds_alternative<Blocked>(binding); }
 
+Bound to_bound(const Bound& results) { return results; }
 Bound to_bound(const Binding& result) { return {result}; }
 Bound to_bound(const Values& results) { return {results.begin(), results.end()}; }
 
@@ -79,14 +82,15 @@ void check_opset(std::optional<int64_t> opset) {
 
 class Importer {
  public:
-  Importer(const std::string& path, const MappedFile& file)
-      : model_(parse_model(file.contents())), tensors_(path, file) {}
+  /// `guesses` holds the answers to give, and gains those that are asked for beyond them.
+  Importer(const std::string& path, const MappedFile& file, std::vector<bool>& guesses)
+      : model_(parse_model(file.contents())), tensors_(path, file), guesses_(guesses) {}
 
   std::unique_ptr<Graph> run() {
     check_opset(model_.opset);
     const GraphProto& main = model_.graph;
     if (main.outputs.empty()) fail("it has no outputs");
-    Scope scope{.opset = model_.opset};
+    Scope scope{.graph = graph_.get(), .opset = model_.opset};
     for (const ValueInfoProto& input : main.inputs) add_input(input, scope);
     import_graph(main, scope);
     for (const ValueInfoProto& output : main.outputs) add_output(output, scope);
@@ -135,7 +139,9 @@ class Importer {
     // One missing file would otherwise name every weight.
     blockers_.attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
       graph_->set_origin({std::string(proto.name), "initializer"});
-      scope.names[proto.name] = tensors_.weights().add_parameter(*graph_, proto.name, tensors_.read(proto));
+      Value& added = initializers_[&proto];
+      if (!added) added = tensors_.weights().add_parameter(*graph_, proto.name, tensors_.read(proto));
+      scope.names[proto.name] = added;
     });
   }
 
@@ -170,7 +176,7 @@ class Importer {
   void check_subgraphs(const NodeProto& node, const Scope& scope) {
     for (const GraphProto* subgraph : subgraphs_of(node)) {
       for (const NodeProto& inner : subgraph->nodes) {
-        if (!is_if(inner) && find_function(inner) == nullptr) {
+        if (find_function(inner) == nullptr) {
           blockers_.attempt(to_string(scope.origin_of(inner)), [&] { find_operator(inner); });
         }
         check_subgraphs(inner, scope);
@@ -189,48 +195,70 @@ class Importer {
 
   Bound import_node(const NodeProto& node, const Scope& scope) {
     Call::Parts parts{{}, scope.resolve(node.attributes), node.outputs, scope.opset.value_or(0)};
+    parts.nesting.import = [&](const GraphProto& proto, Graph& graph, const Bound& inputs) {
+      return import_subgraph(proto, scope.nested(graph), inputs);
+    };
+    parts.nesting.guess = [&] { return guess(node); };
     for (const std::string_view name : node.inputs) parts.inputs.push_back(scope.find(name));
     if (const FunctionProto* function = find_function(node)) {
-      return inline_function(*function, std::move(parts), scope.origin_of(node), scope.depth + 1);
+      return inline_function(*function, std::move(parts), scope.origin_of(node), scope);
     }
-    const Operator* converter = is_if(node) ? nullptr : &find_operator(node);
+    const Operator& converter = find_operator(node);
     if (!scope.opset) fail("the model does not say which opset it uses");
     if (std::ranges::any_of(parts.inputs, is_blocked)) return Bound(node.outputs.size(), Blocked());
-    graph_->set_origin(scope.origin_of(node));
-    Call call(*graph_, tensors_, std::move(parts));
-    const auto convert = [&](auto function) { return to_bound(function(call)); };
-    Bound results = converter == nullptr ? inline_branch(call, scope) : std::visit(convert, converter->convert);
-    call.check_all_read();
-    return results;
+    scope.graph->set_origin(scope.origin_of(node));
+    Call call(*scope.graph, tensors_, std::move(parts));
+    try {
+      Bound results = std::visit([&](auto function) { return to_bound(function(call)); }, converter.convert);
+      call.check_all_read();
+      return results;
+    } catch (const BlockedInside&) {
+      return Bound(node.outputs.size(), Blocked());
+    } catch (const Vacant& vacant) {
+      if (scope.graph != graph_.get()) throw;
+      fail("{}", vacant.reason);
+    }
   }
 
-  Bound inline_function(const FunctionProto& function, Call::Parts call, const Origin& origin, int depth) {
-    if (std::ranges::count(calls_, &function) > 0) fail("the function calls itself");
-    if (depth > kDeepestNesting) fail("functions nest more than {} deep", kDeepestNesting);
+  Bound inline_function(const FunctionProto& function, Call::Parts call, const Origin& origin, const Scope& caller) {
+    if (std::ranges::count(caller.calls, &function) > 0) fail("the function calls itself");
+    if (caller.depth >= kDeepestNesting) fail("functions nest more than {} deep", kDeepestNesting);
     if (call.inputs.size() > function.inputs.size()) fail("it has {} inputs, which is too many", call.inputs.size());
     check_opset(function.opset);
-    Scope scope{nullptr, function.opset ? function.opset : model_.opset, std::move(call.attributes), origin.name + "/",
-                depth};
+    Scope scope{caller.graph,
+                nullptr,
+                function.opset ? function.opset : model_.opset,
+                std::move(call.attributes),
+                origin.name + "/",
+                caller.depth + 1,
+                caller.calls};
+    scope.calls.push_back(&function);
     scope.arguments.insert(scope.arguments.end(), function.defaults.begin(), function.defaults.end());
     call.inputs.resize(function.inputs.size());
     for (size_t index = 0; index < call.inputs.size(); ++index)
       scope.names[function.inputs[index]] = call.inputs[index];
-    calls_.push_back(&function);
     import_nodes(find_needed(function.nodes, function.outputs), scope);
-    calls_.pop_back();
     return results_of(function.outputs, scope);
   }
 
-  Bound inline_branch(Call& call, const Scope& outer) {
-    const std::optional<Shape> condition = known_sizes(call.scalar_input(0));
-    if (!condition || !is_static(*condition)) {
-      fail("its condition is not known until the engine runs, which is not supported yet");
-    }
-    call.ignore({"then_branch", "else_branch"});
-    const GraphProto& branch = call.subgraph(condition->front() != 0 ? "then_branch" : "else_branch");
-    Scope scope = outer.nested();
-    import_graph(branch, scope);
-    return results_of(names_of(branch.outputs), scope);
+  Bound import_subgraph(const GraphProto& proto, Scope scope, const Bound& inputs) {
+    const auto is_initialized = [&](const ValueInfoProto& input) {
+      return std::ranges::count(proto.initializers, input.name, &TensorProto::name) > 0;
+    };
+    const size_t needed = proto.inputs.size() - std::ranges::count_if(proto.inputs, is_initialized);
+    if (inputs.size() != needed) fail("its subgraph takes {} inputs, but is given {}", needed, inputs.size());
+    for (size_t index = 0; index < needed; ++index) scope.names[proto.inputs[index].name] = inputs[index];
+    import_graph(proto, scope);
+    Bound results = results_of(names_of(proto.outputs), scope);
+    if (std::ranges::any_of(results, is_blocked)) throw BlockedInside();
+    return results;
+  }
+
+  /// A node gets one answer, however often it is imported.
+  bool guess(const NodeProto& node) {
+    const size_t number = guessed_.try_emplace(&node, guessed_.size()).first->second;
+    if (number == guesses_.size()) guesses_.push_back(true);
+    return guesses_[number];
   }
 
   static Bound results_of(const Names& names, const Scope& scope) {
@@ -243,9 +271,29 @@ class Importer {
   TensorStore tensors_;
   Symbols symbols_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
-  std::vector<const FunctionProto*> calls_;  ///< The functions being inlined.
+  std::unordered_map<const TensorProto*, Value> initializers_;  ///< A loop's body is imported more than once.
+  std::vector<bool>& guesses_;
+  std::unordered_map<const NodeProto*, size_t> guessed_;
   Blockers blockers_;
 };
+
+/// Changes the last guess first, until the model imports. If it never does, the first failure is the one to report.
+std::unique_ptr<Graph> import_with_guesses(const std::string& path, const MappedFile& file) {
+  constexpr int kMostAttempts = 32;
+  std::vector<bool> guesses;
+  std::exception_ptr first_failure;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    try {
+      return Importer(path, file, guesses).run();
+    } catch (const Failure&) {
+      if (!first_failure) first_failure = std::current_exception();
+    }
+    while (!guesses.empty() && !guesses.back()) guesses.pop_back();
+    if (guesses.empty()) break;
+    guesses.back() = false;
+  }
+  std::rethrow_exception(first_failure);
+}
 
 }  // namespace
 }  // namespace kiln::onnx
@@ -257,7 +305,7 @@ std::unique_ptr<Graph> import_onnx(const std::string& path) {
   try {
     if (file.contents().empty()) fail("the file is empty");
     refuse_lfs_pointer(file, "it");
-    return onnx::Importer(path, file).run();
+    return onnx::import_with_guesses(path, file);
   } catch (const Failure& failure) {
     fail("{}: {}", path, failure.what());
   }

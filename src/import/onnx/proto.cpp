@@ -75,6 +75,7 @@ AttributeProto parse_attribute(pbf_reader message, int depth) {
   int64_t kind = 0;
   std::vector<double> reals;
   Integers integers;
+  Names texts;
   while (message.next()) {
     switch (message.tag_and_type()) {
       case sized(1): attribute.name = text(message); break;
@@ -91,6 +92,7 @@ AttributeProto parse_attribute(pbf_reader message, int depth) {
         break;
       case varint(8):
       case sized(8): append_integers(message, integers); break;
+      case sized(9): texts.push_back(text(message)); break;
       case varint(20): kind = message.get_int64(); break;
       case sized(21): attribute.reference = text(message); break;
       default: message.skip();
@@ -98,12 +100,13 @@ AttributeProto parse_attribute(pbf_reader message, int depth) {
   }
   if (attribute.contents.index() != 0) return attribute;
   // A zero or an empty list may leave no field behind.
-  enum Kind { Float = 1, Int = 2, String = 3, Floats = 6, Ints = 7 };
+  enum Kind { Float = 1, Int = 2, String = 3, Floats = 6, Ints = 7, Strings = 8 };
   if (kind == Float) attribute.contents = 0.0;
   if (kind == Int) attribute.contents = int64_t{0};
   if (kind == String) attribute.contents = std::string_view();
   if (kind == Floats) attribute.contents = std::move(reals);
   if (kind == Ints) attribute.contents = std::move(integers);
+  if (kind == Strings) attribute.contents = std::move(texts);
   return attribute;
 }
 

@@ -31,7 +31,7 @@ struct GraphProto;
 
 struct AttributeProto {
   /// Empty for the kinds that no supported operator takes.
-  using Contents = std::variant<std::monostate, double, int64_t, std::string_view, std::vector<double>, Integers,
+  using Contents = std::variant<std::monostate, double, int64_t, std::string_view, std::vector<double>, Integers, Names,
                                 std::shared_ptr<const TensorProto>, std::shared_ptr<const GraphProto>>;
   std::string_view name;
   std::string_view reference;  ///< In a function: the caller's attribute that this one stands for.
