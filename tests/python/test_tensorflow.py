@@ -159,7 +159,7 @@ def test_state_is_refused(models):
 
 
 def test_signature_is_never_guessed(models):
-    assert 'no signature "serving_default", only first, second' in refusal(models / "ambiguous")
+    assert 'no signature "serving_default". Give `signature` one of: first, second' in refusal(models / "ambiguous")
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])

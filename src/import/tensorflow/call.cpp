@@ -1,5 +1,7 @@
 #include "import/tensorflow/call.h"
 
+#include <algorithm>
+
 #include "import/protobuf.h"
 
 namespace kiln::tensorflow {
@@ -54,6 +56,14 @@ bool Call::has_channels_first() const {
   if (layout == "NHWC" || layout == "NDHWC") return false;
   if (layout == "NCHW" || layout == "NCDHW") return true;
   fail("the data format \"{}\" is not supported", layout);
+}
+
+const Operator* find_operator(std::string_view op) {
+  for (const Operators family :
+       {elementwise_operators(), reduction_operators(), shape_operators(), indexing_operators(), image_operators()}) {
+    if (const auto found = std::ranges::find(family, op, &Operator::name); found != family.end()) return &*found;
+  }
+  return nullptr;
 }
 
 }  // namespace kiln::tensorflow

@@ -53,5 +53,7 @@ Operators reduction_operators();
 Operators shape_operators();
 Operators indexing_operators();
 Operators image_operators();
+/// Null if there is none.
+const Operator* find_operator(std::string_view op);
 
 }  // namespace kiln::tensorflow

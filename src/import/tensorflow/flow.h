@@ -37,32 +37,47 @@ struct Frame {
   int depth = 0;
 };
 
+inline bool is_call(std::string_view op) { return op == "PartitionedCall" || op == "StatefulPartitionedCall"; }
 inline bool is_if(std::string_view op) { return op == "If" || op == "StatelessIf"; }
+inline bool is_case(std::string_view op) { return op == "Case" || op == "StatelessCase"; }
+inline bool is_while(std::string_view op) { return op == "While" || op == "StatelessWhile"; }
+inline bool is_switch(std::string_view op) { return op == "Switch" || op == "RefSwitch"; }
+/// Whether its results are its inputs. A variable's handle stands for its value, so a read is an identity.
+bool is_identity(std::string_view op);
+/// Whether it changes the variable that is its first input.
+bool is_writer(std::string_view op);
 
 class Flow {
  public:
   explicit Flow(const Model& model) : model_(model), main_{model.main} {}
 
+  const Frame& main() const { return main_; }
   /// A tensor or node of the main graph.
   Edge find(std::string_view name) const { return resolve(main_, name); }
   Edge input(Site site, size_t index) const;
   Site control(Site site, size_t index) const;
-  /// The same result of the function that this attribute of the node names.
-  Edge result_of(Edge call, std::string_view attribute);
-  /// What a call or an identity passes on. A variable's handle stands for its value, so a read is an identity.
+  /// This call of a function that an attribute of the node names.
+  const Frame& enter(Site call, std::string_view attribute, size_t position = 0);
+  static Edge result(const Frame& frame, size_t index);
+  /// What one of a While's functions is given in each iteration.
+  static Edge argument(const Frame& frame, size_t index);
+  /// Whether a While's body hands this value on as it got it.
+  bool is_invariant(Site loop, size_t index);
+  /// What a call, an identity or a loop passes on unchanged.
   std::optional<Edge> passed_on(Edge edge);
   /// Follows `passed_on` to its end.
   Edge source(Edge edge);
-  /// The nodes that change a variable, their first input, among all that may run when these do.
+  /// The nodes of every function that this node may call, directly or not.
+  std::vector<Site> within(Site call);
+  /// The nodes that change a variable, among all that may run when these do.
   std::vector<Site> writers(const Names& roots);
 
  private:
   static Edge resolve(const Frame& frame, std::string_view name);
-  const Frame& enter(Site call, std::string_view attribute);
 
   const Model& model_;
   Frame main_;
-  std::map<std::pair<Site, std::string_view>, Frame> frames_;
+  std::map<std::tuple<Site, std::string_view, size_t>, Frame> frames_;
 };
 
 }  // namespace kiln::tensorflow

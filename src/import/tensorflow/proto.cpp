@@ -28,7 +28,11 @@ Table find_table(std::string_view bytes, uint32_t field) {
 Body parse_body(const Names& nodes) {
   Body body;
   for (const std::string_view bytes : nodes) {
-    NodeDef node{.name = field_or_empty(bytes, 1), .op = field_or_empty(bytes, 2), .attributes = find_table(bytes, 5)};
+    NodeDef node{.name = field_or_empty(bytes, 1),
+                 .op = field_or_empty(bytes, 2),
+                 .attributes = find_table(bytes, 5),
+                 .device = field_or_empty(bytes, 4),
+                 .full_type = field_or_empty(bytes, 7)};
     if (node.name.empty() || node.op.empty()) fail("it is damaged, or is not a TensorFlow graph");
     for (const std::string_view input : find_fields(bytes, 3)) {
       input.starts_with('^') ? node.controls.push_back(input.substr(1)) : node.inputs.push_back(input);
@@ -51,6 +55,7 @@ Model parse_graph(std::string_view bytes) {
     for (const std::string_view result : find_fields(signature, 3)) {
       body.results.push_back(results[field_or_empty(result, 1)]);
     }
+    for (const auto& [name, node] : find_table(function, 6)) body.effects.push_back(node);
   }
   return model;
 }
@@ -65,25 +70,31 @@ std::vector<Port> parse_ports(std::string_view signature, uint32_t field) {
   return ports;
 }
 
-/// The meta graph with the tag "serve", or else the only one.
-std::string_view serving_graph(std::string_view saved_model) {
+/// The meta graph with exactly the tags that are wanted. By default one with the tag "serve", or else the only one.
+std::string_view choose_graph(std::string_view saved_model, const std::vector<std::string>& wanted) {
   const Names graphs = find_fields(saved_model, 2);
+  std::vector<std::string> offered;
   for (const std::string_view graph : graphs) {
-    if (std::ranges::count(find_fields(field_or_empty(graph, 1), 4), "serve") > 0) return graph;
+    const Names tags = find_fields(field_or_empty(graph, 1), 4);
+    const bool is_default = graphs.size() == 1 || std::ranges::count(tags, "serve") > 0;
+    if (wanted.empty() ? is_default : std::ranges::is_permutation(tags, Names(wanted.begin(), wanted.end())))
+      return graph;
+    offered.push_back(bracketed(tags));
   }
-  if (graphs.size() != 1) fail("it has no graph with the tag \"serve\"");
-  return graphs.front();
+  if (graphs.empty()) fail("it holds no graph");
+  fail("it has no graph with the tags [{}]. Give `tags` one of: {}", wanted.empty() ? "serve" : join(wanted),
+       join(offered));
 }
 
-/// The signature "serving_default", or else the only one.
-std::string_view serving_signature(Table signatures) {
+/// By default "serving_default", or else the only one.
+std::string_view choose_signature(Table signatures, std::string_view wanted) {
   std::erase_if(signatures, [](const auto& entry) { return entry.first.starts_with("__saved_model_"); });
-  if (signatures.contains("serving_default")) return signatures.at("serving_default");
-  if (signatures.size() == 1) return signatures.begin()->second;
+  if (signatures.empty()) fail("it has no signature. Save it again with tf.saved_model.save(..., signatures=function)");
+  if (wanted.empty()) wanted = signatures.size() == 1 ? signatures.begin()->first : "serving_default";
+  if (signatures.contains(wanted)) return signatures.at(wanted);
   Names names;
   for (const auto& [name, signature] : signatures) names.push_back(name);
-  fail("it has no signature \"serving_default\"{}. Save it again with tf.saved_model.save(..., signatures=function)",
-       names.empty() ? "" : format(", only {}", join(names)));
+  fail("it has no signature \"{}\". Give `signature` one of: {}", wanted, join(names));
 }
 
 /// Whether a node that nothing reads is there for its result.
@@ -100,15 +111,6 @@ bool may_be_output(const NodeDef& node) {
                                                   "AssignVariableOp",
                                                   "VarIsInitializedOp"};
   return !kOthers.contains(node.op);
-}
-
-/// The type of a node's result, if that is a float. The graph alone would not show a 16-bit one.
-int64_t float_type_of(const NodeDef& node) {
-  if (node.op == "ResizeBilinear") return 0;  // It gives float32, whatever it takes.
-  for (const std::string_view attribute : {"DstT", "Tout", "dtype", "Tparams", "T"}) {
-    if (const std::optional<int64_t> type = node.number(attribute, kType)) return *type;
-  }
-  return 0;
 }
 
 struct ElementType {
@@ -174,11 +176,18 @@ std::optional<int64_t> NodeDef::number(std::string_view attribute, uint32_t numb
   return found == attributes.end() ? std::nullopt : find_integer(found->second, number);
 }
 
-Model parse_saved_model(std::string_view bytes) {
-  const std::string_view meta_graph = serving_graph(bytes);
+Names NodeDef::functions(std::string_view attribute) const {
+  const std::optional<std::string_view> one = field(attribute, kFunction);
+  Names names = one ? Names{*one} : find_fields(field(attribute, kList).value_or(""), 9);
+  for (std::string_view& name : names) name = field_or_empty(name, 1);
+  return names;
+}
+
+Model parse_saved_model(std::string_view bytes, const SignatureChoice& choice) {
+  const std::string_view meta_graph = choose_graph(bytes, choice.tags);
   Model model = parse_graph(field_or_empty(meta_graph, 2));
   Table signatures = find_table(meta_graph, 5);
-  const std::string_view signature = serving_signature(signatures);
+  const std::string_view signature = choose_signature(signatures, choice.signature);
   model.inputs = parse_ports(signature, 1);
   model.outputs = parse_ports(signature, 2);
   model.restore = field_or_empty(field_or_empty(meta_graph, 3), 3);
@@ -220,6 +229,18 @@ DType dtype_of(int64_t type) {
   return *dtype;
 }
 
+int64_t type_number(DType dtype) {
+  return std::ranges::find(kElementTypes, std::optional(dtype), &ElementType::dtype) - kElementTypes;
+}
+
+int64_t float_type_of(const NodeDef& node) {
+  if (node.op == "ResizeBilinear") return 0;  // It gives float32, whatever it takes.
+  for (const std::string_view attribute : {"DstT", "Tout", "dtype", "Tparams", "T"}) {
+    if (const std::optional<int64_t> type = node.number(attribute, kType)) return *type;
+  }
+  return 0;
+}
+
 std::optional<Integers> parse_shape(std::string_view bytes) {
   if (find_integer(bytes, 3).value_or(0) != 0) return std::nullopt;
   Integers shape;
@@ -234,13 +255,13 @@ Integers parse_fixed_shape(std::string_view bytes) {
   return *std::move(shape);
 }
 
-Literal parse_tensor(std::string_view bytes, const MappedFile& file) {
+Literal parse_tensor(std::string_view bytes, const MappedFile* file) {
   const int64_t type = find_integer(bytes, 1).value_or(0);
   const DType dtype = dtype_of(type);
   const Integers shape = parse_fixed_shape(field_or_empty(bytes, 2));
   const std::string_view content = field_or_empty(bytes, 4);
   const int64_t count = element_count(shape);
-  if (!content.empty() || count == 0) return {tensor_from_bytes(dtype, shape, content, &file), shape};
+  if (!content.empty() || count == 0) return {tensor_from_bytes(dtype, shape, content, file), shape};
   // A list may stop short: its last value, or zero, fills the rest.
   const size_t width = byte_size(dtype);
   std::string values = listed_bytes(bytes, kElementTypes[type].field, dtype);

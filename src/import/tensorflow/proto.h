@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/tensor.h"
+#include "import/tensorflow/importer.h"
 
 namespace kiln::tensorflow {
 
@@ -22,10 +23,14 @@ struct NodeDef {
   Names inputs;
   Names controls;    ///< Nodes that must run first.
   Table attributes;  ///< Each is an AttrValue. Those with default values may be left out.
+  std::string_view device;
+  std::string_view full_type;  ///< Only carried along.
 
   /// One field of an attribute, if it has both.
   std::optional<std::string_view> field(std::string_view attribute, uint32_t number) const;
   std::optional<int64_t> number(std::string_view attribute, uint32_t number) const;
+  /// The names of the functions in an attribute, which holds one or a list.
+  Names functions(std::string_view attribute) const;
 };
 
 /// The fields of an AttrValue. Those of its list have the same numbers.
@@ -37,6 +42,7 @@ struct Body {
   std::unordered_map<std::string_view, size_t> positions;  ///< Of the nodes, by name.
   Names arguments;
   Names results;
+  Names effects;  ///< Nodes that must run though no result needs them.
 };
 
 /// An input or output. A negative size is dynamic.
@@ -56,13 +62,16 @@ struct Model {
   Names initializers;        ///< Nodes that run once after that.
 };
 
-/// With the ports of the serving signature, sorted by name.
-Model parse_saved_model(std::string_view bytes);
+/// With the ports of one signature, sorted by name.
+Model parse_saved_model(std::string_view bytes, const SignatureChoice& choice);
 /// The inputs are the placeholders in use, and the outputs the nodes that nothing reads, both in the file's order.
 Model parse_graph_def(std::string_view bytes);
 
 /// The element type for one of the DataType numbers. Fails if there is none.
 DType dtype_of(int64_t type);
+int64_t type_number(DType dtype);
+/// The DataType number of a node's result, if that is a float. The graph alone would not show a 16-bit one.
+int64_t float_type_of(const NodeDef& node);
 /// A TensorShapeProto. Nothing if the rank is unknown.
 std::optional<Integers> parse_shape(std::string_view bytes);
 /// The same, where every size must be known.
@@ -73,7 +82,8 @@ struct Literal {
   Tensor elements;
   Integers shape;
 };
-Literal parse_tensor(std::string_view bytes, const MappedFile& file);
+/// The elements may alias `file`, if there is one.
+Literal parse_tensor(std::string_view bytes, const MappedFile* file);
 Names parse_strings(std::string_view tensor);
 
 }  // namespace kiln::tensorflow

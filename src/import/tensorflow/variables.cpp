@@ -6,6 +6,9 @@ namespace kiln::tensorflow {
 
 Variables::Variables(const Model& model, Flow& flow, const std::string& checkpoint_prefix)
     : checkpoint_prefix_(checkpoint_prefix) {
+  Names roots = model.initializers;
+  for (const Port& output : model.outputs) roots.push_back(output.tensor);
+  for (const Site writer : flow.writers(roots)) changed_.insert(flow.source(flow.input(writer, 0)).site);
   if (model.restore.empty()) return;
   std::map<Site, Names> restored_keys;
   for (const Site assignment : flow.writers({model.restore})) {
@@ -17,13 +20,11 @@ Variables::Variables(const Model& model, Flow& flow, const std::string& checkpoi
     }
     if (value.index < keys.size()) keys_[flow.source(flow.input(assignment, 0)).site] = keys[value.index];
   }
-  Names roots = model.initializers;
-  for (const Port& output : model.outputs) roots.push_back(output.tensor);
-  for (const Site writer : flow.writers(roots)) changed_.insert(flow.source(flow.input(writer, 0)).site);
 }
 
 Tensor Variables::read(Site variable) {
   if (changed_.contains(variable)) fail("the model changes this variable as it runs, and an engine keeps no state");
+  if (is_assigned(variable)) return assigned_.at(variable);
   const auto key = keys_.find(variable);
   if (key == keys_.end()) fail("no value is stored for the variable. Freeze the graph, or export a SavedModel");
   if (!checkpoint_) checkpoint_.emplace(checkpoint_prefix_);

@@ -14,6 +14,10 @@ class Variables {
  public:
   Variables(const Model& model, Flow& flow, const std::string& checkpoint_prefix);
 
+  /// Gives a value to the placeholder of a variable's handle.
+  void assign(Site placeholder, Tensor value) { assigned_.insert_or_assign(placeholder, std::move(value)); }
+  bool is_assigned(Site site) const { return assigned_.contains(site); }
+  bool is_changed(Site site) const { return changed_.contains(site); }
   /// Fails if the variable has no stored value, or if the model changes it.
   Tensor read(Site variable);
 
@@ -21,6 +25,7 @@ class Variables {
   std::string checkpoint_prefix_;
   std::optional<Checkpoint> checkpoint_;
   std::map<Site, std::string_view> keys_;
+  std::map<Site, Tensor> assigned_;
   std::set<Site> changed_;
 };
 
