@@ -106,11 +106,11 @@ std::optional<void*> to_stream(nb::handle stream) {
   return reinterpret_cast<void*>(handle == 1 ? 0 : handle);
 }
 
-Arguments::Arguments(const Engine& engine, nb::handle inputs, nb::handle outputs, std::optional<void*> stream)
-    : engine_(engine), stream_(stream) {
+Arguments::Arguments(std::span<const Port> ports, nb::handle inputs, nb::handle outputs, std::optional<void*> stream)
+    : ports_(ports), stream_(stream) {
   if (reinterpret_cast<intptr_t>(this->stream()) < 0) throw Error("`stream` is negative, so it is not a CUDA stream");
-  sources_.reserve(engine.inputs().size());
-  inputs_.reserve(engine.inputs().size());
+  sources_.reserve(ports.size());
+  inputs_.reserve(ports.size());
   add_all(inputs, false);
   if (!outputs.is_none()) add_all(outputs, true);
 }
@@ -140,10 +140,11 @@ Array Arguments::add(nb::handle name, nb::handle object, bool writable) {
   std::optional<Array> array = view(source, writable);
   if (!array && writable) throw Error("it must be an array that is writable, contiguous and aligned");
   if (!array) {
-    const auto port = std::ranges::find(engine_.inputs(), std::string_view(text), &Port::name);
-    const char* wanted = kiln_dtype_name(port == engine_.inputs().end() ? KILN_FLOAT32 : port->dtype);
+    const auto port = std::ranges::find(ports_, std::string_view(text), &Port::name);
+    const char* wanted = kiln_dtype_name(port == ports_.end() ? KILN_FLOAT32 : port->dtype);
     const nb::object converted = helper("as_dense")(object, wanted);
     source.object = converted[0];
+ has_copies_ = true;
     array = view(source, writable);
     if (!array) throw Error("it must be contiguous and aligned. Pass a copy that is");
     if (nb::cast<bool>(converted[1])) array->dtype = KILN_BFLOAT16;

@@ -18,6 +18,20 @@ struct OutputTensor {
   void* stream;  ///< Of the run that made it.
 };
 
+using Sizes = std::vector<int64_t>;
+
+/// Names come from the model, and may not be UTF-8.
+inline nb::object decode(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+/// Calls `work` without the GIL.
+template <typename Work>
+auto unlocked(const Work& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
 /// A function of `tensorkiln._arrays`, which has the conversions that need not be fast.
 inline nb::object helper(const char* name) { return nb::module_::import_("tensorkiln._arrays").attr(name); }
 
@@ -27,12 +41,14 @@ std::optional<void*> to_stream(nb::handle stream);
 /// The arrays of one run, which it keeps alive. Made and destroyed under the GIL; read without it.
 class Arguments {
  public:
-  /// With no stream, it takes the current stream of the first GPU array's library.
-  Arguments(const Engine& engine, nb::handle inputs, nb::handle outputs, std::optional<void*> stream);
+  /// With no stream, it takes the current stream of the first GPU array's library. Lists take their types from `ports`.
+  Arguments(std::span<const Port> ports, nb::handle inputs, nb::handle outputs, std::optional<void*> stream);
 
   const std::vector<Array>& inputs() const { return inputs_; }
   const std::vector<Array>& outputs() const { return outputs_; }
   void* stream() const { return stream_.value_or(nullptr); }
+ /// Whether some input had to be copied to be dense.
+ bool has_copies() const { return has_copies_; }
 
  private:
   /// What the C API's array points into.
@@ -50,11 +66,12 @@ class Arguments {
   std::optional<Array> view_by_exchange_api(Source& source, nb::handle capsule);
   std::optional<Array> view_by_dlpack(Source& source, bool writable);
 
-  const Engine& engine_;
+  std::span<const Port> ports_;
   std::vector<Source> sources_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
   std::optional<void*> stream_;
+ bool has_copies_ = false;
 };
 
 /// A NumPy array if the tensor is on the host and NumPy has its type, and else an OutputTensor. Neither copies.

@@ -14,7 +14,12 @@
 extern "C" {
 #endif
 
-typedef enum kiln_status { KILN_OK, KILN_FAILED } kiln_status;
+typedef enum kiln_status {
+  KILN_OK,
+  KILN_FAILED,
+  KILN_OUT_OF_MEMORY, /* On the GPU, at the memory limit or at an allocator of the caller's. All objects still work. */
+  KILN_OVERFLOW       /* An enqueued run met a value too large for its precision, so its outputs are wrong. */
+} kiln_status;
 
 /* The message of this thread's latest failure, valid until its next. */
 KILN_API const char* kiln_last_error(void);
@@ -92,15 +97,37 @@ typedef struct kiln_profile {
   size_t range_count;
 } kiln_profile;
 
+/* Typical inputs, each with its name. They are read during the build alone. `data` may be NULL to give only a shape. */
+typedef struct kiln_sample {
+  const kiln_array* inputs;
+  size_t input_count;
+} kiln_sample;
+
+/* Memory on the engine's device, for its working memory and, on a GPU, its weights. Called from any thread. */
+typedef struct kiln_allocator {
+  /* Gives memory that is aligned to 256 bytes and that no pending work uses, or NULL. `bytes` is positive. */
+  void* (*allocate)(void* user, size_t bytes);
+  /* The engine's work on the memory has ended. */
+  void (*free)(void* user, void* memory);
+  void* user;
+} kiln_allocator;
+
 typedef struct kiln_options {
   const char* device;           /* "auto" (the default), "cpu", "cuda" or "cuda:N". */
   const char* precision;        /* "fp32", "tf32", "fp16" or "bf16". By default an engine file's own, else fp32. */
-  const kiln_profile* profiles; /* The first one's optimum is tuned for. By default an engine file's own. */
+  const kiln_profile* profiles; /* Their optima are tuned for. By default an engine file's own. */
   size_t profile_count;
   int32_t threads;       /* For the CPU. By default every core that the process may use. */
   const char* cache_dir; /* By default "tensorkiln" in the user's cache folder. "" for no disk cache. */
   kiln_log log;
   void* log_user;
+  const kiln_sample* samples; /* They add profiles, by `strategy`. */
+  size_t sample_count;
+  /* "Range", "Optimal", "Range+Optimal" or "ImplicitBatchModeCompatible". By default Range, tuned for the median. */
+  const char* strategy;
+  int32_t strict;       /* Whether to refuse shapes that are outside every profile. */
+  int64_t memory_limit; /* In bytes, on the working memory of all the engine's runs together. By default none. */
+  kiln_allocator allocator;
 } kiln_options;
 
 /* Builds an engine from an ONNX, Paddle or TensorFlow model or an engine file. `options` may be NULL. */
@@ -149,7 +176,7 @@ typedef struct kiln_request {
   /* Every input. On the host, integers of another type are converted if they fit, and narrower floats are widened. */
   const kiln_array* inputs;
   size_t input_count;
-  /* Memory for any of the outputs, of their exact type and shape: the largest, where a shape depends on data. */
+  /* Memory for any of the outputs: of their shape (the largest, where it depends on data), or flat and large enough. */
   const kiln_array* outputs;
   size_t output_count;
   /* The CUstream to run on. NULL is the legacy default stream, or a private one if every array is on the host. */
@@ -169,8 +196,51 @@ typedef struct kiln_step_cost {
 
 /* Runs, then times each step. `costs` has room for the engine's steps. */
 KILN_API kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* request, kiln_step_cost* costs);
+/* The most working memory that one run takes, in bytes. It reads only the inputs' shapes, and values that are shapes. */
+KILN_API kiln_status kiln_engine_memory(const kiln_engine* engine, const kiln_request* request, int64_t* bytes);
 /* Copies a host array to the engine's device. */
 KILN_API kiln_status kiln_engine_upload(const kiln_engine* engine, const kiln_array* array, kiln_tensor** tensor);
+
+/* ---- Execution contexts ---- */
+
+/* Working memory and bindings for one run at a time. It shares its engine's weights, and keeps them alive. One thread
+ * at a time may use it. Its runs take turns, whatever their streams, and freeing it waits for them. */
+typedef struct kiln_context kiln_context;
+
+KILN_API kiln_status kiln_context_create(const kiln_engine* engine, kiln_context** context);
+KILN_API void kiln_context_free(kiln_context* context);
+
+/* An input whose shape was never set has that of its array. */
+KILN_API kiln_status kiln_context_set_input_shape(kiln_context* context, const char* name, size_t rank,
+                                                  const int64_t* shape);
+/* Binds memory to the input or output that `array` names, until it is bound again. By the time of a run, the array must
+ * have that value's shape, or be flat and large enough. */
+KILN_API kiln_status kiln_context_bind_input(kiln_context* context, const kiln_array* array);
+KILN_API kiln_status kiln_context_bind_output(kiln_context* context, const kiln_array* array);
+
+/* Gives memory for the array that `wanted` describes, or NULL if there is none. */
+typedef void* (*kiln_output_allocator)(void* user, const kiln_array* wanted);
+/* In each run, `allocate` is called for every output that is not bound, with its exact shape. */
+KILN_API kiln_status kiln_context_set_output_allocator(kiln_context* context, kiln_output_allocator allocate,
+                                                       void* user);
+
+/* An output's shape at the inputs' shapes, valid until the next call. A size that depends on data is -1, but from a run
+ * until an input is next set or bound. */
+KILN_API kiln_status kiln_context_output_shape(kiln_context* context, const char* name, size_t* rank,
+                                               const int64_t** shape);
+/* The elements that a bound output needs room for: the most, where that depends on data, or -1 if there is no bound. */
+KILN_API kiln_status kiln_context_output_room(kiln_context* context, const char* name, int64_t* elements);
+
+/* Puts a run on `stream` and returns. It waits on the CPU, where an output is on the host, and where the host must see
+ * what the model computes, as for a shape that depends on data. Inputs on the host are read before it returns.
+ *
+ * If the stream is being captured, the run joins the caller's CUDA graph, which is valid while the context lives. Its
+ * replays must not overlap the context's other runs. */
+KILN_API kiln_status kiln_context_enqueue(kiln_context* context, void* stream);
+/* The same for a request, as kiln_engine_run takes it, in place of the bindings. */
+KILN_API kiln_status kiln_context_submit(kiln_context* context, const kiln_request* request, kiln_tensor** results);
+/* Waits for the context's runs. A run that meets a bad index or an overflow makes this fail, or else a later enqueue. */
+KILN_API kiln_status kiln_context_wait(kiln_context* context);
 
 #ifdef __cplusplus
 }

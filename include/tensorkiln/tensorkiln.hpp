@@ -3,6 +3,7 @@
 
 #include <tensorkiln/tensorkiln.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -21,11 +22,15 @@ using StepCost = kiln_step_cost;
 
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Error(const std::string& message, kiln_status status = KILN_FAILED) : runtime_error(message), status_(status) {}
+  kiln_status status() const { return status_; }
+
+ private:
+  kiln_status status_;
 };
 
 inline void check(kiln_status status) {
-  if (status != KILN_OK) throw Error(kiln_last_error());
+  if (status != KILN_OK) throw Error(kiln_last_error(), status);
 }
 
 inline std::string describe_device(const std::string& device) {
@@ -70,6 +75,55 @@ class Tensor {
   std::unique_ptr<kiln_tensor, void (*)(kiln_tensor*)> handle_;
 };
 
+/// For one thread at a time.
+class Context {
+ public:
+  /// Gives memory for the array that it is shown, or null. It must not throw.
+  using OutputAllocator = std::function<void*(const Array& wanted)>;
+
+  Context(kiln_context* owned, size_t output_count) : handle_(owned, kiln_context_free), output_count_(output_count) {}
+
+  void set_input_shape(const char* name, std::span<const int64_t> shape) {
+    check(kiln_context_set_input_shape(handle_.get(), name, shape.size(), shape.data()));
+  }
+  void bind_input(const Array& array) { check(kiln_context_bind_input(handle_.get(), &array)); }
+  void bind_output(const Array& array) { check(kiln_context_bind_output(handle_.get(), &array)); }
+  void set_output_allocator(OutputAllocator allocate) {
+    allocate_ = std::make_unique<OutputAllocator>(std::move(allocate));
+    const kiln_output_allocator call = [](void* user, const Array* wanted) {
+      return (*static_cast<OutputAllocator*>(user))(*wanted);
+    };
+    check(kiln_context_set_output_allocator(handle_.get(), *allocate_ ? call : nullptr, allocate_.get()));
+  }
+
+  std::vector<int64_t> output_shape(const char* name) {
+    size_t rank = 0;
+    const int64_t* shape = nullptr;
+    check(kiln_context_output_shape(handle_.get(), name, &rank, &shape));
+    return {shape, shape + rank};
+  }
+  int64_t output_room(const char* name) {
+    int64_t elements = 0;
+    check(kiln_context_output_room(handle_.get(), name, &elements));
+    return elements;
+  }
+
+  void enqueue(void* stream = nullptr) { check(kiln_context_enqueue(handle_.get(), stream)); }
+  std::vector<Tensor> submit(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
+                             void* stream = nullptr) {
+    const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream};
+    std::vector<kiln_tensor*> results(output_count_);
+    check(kiln_context_submit(handle_.get(), &request, results.data()));
+    return {results.begin(), results.end()};
+  }
+  void wait() { check(kiln_context_wait(handle_.get())); }
+
+ private:
+  std::unique_ptr<OutputAllocator> allocate_;
+  std::unique_ptr<kiln_context, void (*)(kiln_context*)> handle_;
+  size_t output_count_;
+};
+
 /// Every method is thread-safe.
 class Engine {
  public:
@@ -104,6 +158,20 @@ class Engine {
     std::vector<StepCost> costs(info().step_count);
     check(kiln_engine_profile(handle_.get(), &request, costs.data()));
     return costs;
+  }
+
+  /// In bytes.
+  int64_t memory(const std::vector<Array>& inputs) const {
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};
+    int64_t bytes = 0;
+    check(kiln_engine_memory(handle_.get(), &request, &bytes));
+    return bytes;
+  }
+
+  Context context() const {
+    kiln_context* context = nullptr;
+    check(kiln_context_create(handle_.get(), &context));
+    return {context, info().output_count};
   }
 
   Tensor upload(const Array& array) const {

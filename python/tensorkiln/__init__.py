@@ -4,10 +4,25 @@ engine = tensorkiln.compile("model.onnx")
 outputs = engine.run({"x": x})
 """
 
-from ._core import Tensor, version
+from ._core import Context, Tensor, version
 from ._engine import Engine, Port, Step, StepCost, compile, load
-from ._error import Error
+from ._error import Error, OutOfMemoryError, PrecisionError
+from ._options import Allocator, Options
 
-__all__ = ["Engine", "Error", "Port", "Step", "StepCost", "Tensor", "compile", "load"]
+__all__ = [
+    "Allocator",
+    "Context",
+    "Engine",
+    "Error",
+    "Options",
+    "OutOfMemoryError",
+    "Port",
+    "PrecisionError",
+    "Step",
+    "StepCost",
+    "Tensor",
+    "compile",
+    "load",
+]
 __version__ = version()
 del version

@@ -12,39 +12,10 @@ static_assert(static_cast<int>(Severity::Progress) == KILN_PROGRESS &&
 
 thread_local std::string last_error;
 
-Profile to_profile(const kiln_profile& given) {
-  Profile profile;
-  for (const kiln_shape_range& range : required_list(given.ranges, given.range_count, "ranges")) {
-    const auto shape = [&](const int64_t* sizes, std::string_view name) {
-      const auto list = required_list(sizes, range.rank, name);
-      return Integers(list.begin(), list.end());
-    };
-    profile[required(range.name, "name")] = {shape(range.minimum, "minimum"), shape(range.optimum, "optimum"),
-                                             shape(range.maximum, "maximum")};
-  }
-  return profile;
-}
-
-EngineOptions to_options(const kiln_options& given) {
-  EngineOptions options{.threads = given.threads};
-  if (given.device != nullptr) options.device = given.device;
-  if (given.precision != nullptr) options.precision = parse_precision(given.precision);
-  if (given.cache_dir != nullptr) options.cache_folder = given.cache_dir;
-  for (const kiln_profile& profile : required_list(given.profiles, given.profile_count, "profiles")) {
-    options.profiles.push_back(to_profile(profile));
-  }
-  if (given.log != nullptr) {
-    options.log = [log = given.log, user = given.log_user](Severity severity, const std::string& message) {
-      log(user, static_cast<kiln_severity>(severity), message.c_str());
-    };
-  }
-  return options;
-}
-
 kiln_status build(decltype(&Engine::load) how, const char* path, const kiln_options* options, kiln_engine** engine) {
   return guarded([&] {
     *required(engine, "engine") = nullptr;
-    *engine = new kiln_engine(how(required(path, "path"), to_options(options == nullptr ? kiln_options{} : *options)));
+    *engine = new kiln_engine(how(required(path, "path"), to_options(options)));
   });
 }
 
@@ -54,9 +25,9 @@ class Describer {
   Describer(const Engine& engine, std::vector<std::shared_ptr<void>>& kept) : engine_(engine), kept_(kept) {}
 
   kiln_engine_info describe() {
-    const Signature& signature = engine_.signature();
+    const Signature& signature = engine_.main()->signature();
     std::vector<kiln_step> steps;
-    for (const auto& [node, method] : engine_.steps()) {
+    for (const auto& [node, method] : engine_.main()->steps()) {
       const Region region(*node);
       const Node& main = region.anchor() != nullptr ? *region.anchor() : *node;
       steps.push_back(
@@ -83,7 +54,7 @@ class Describer {
         sizes.push_back(keep(to_string(size)));
       }
       described.push_back({name.c_str(), static_cast<kiln_dtype>(type.dtype), shape.size(), keep(shape), keep(sizes),
-                           keep(largest_shape(type.shape, engine_.optimum()))});
+                           keep(largest_shape(type.shape, engine_.main()->optimum()))});
     }
     return keep(described);
   }
@@ -149,7 +120,7 @@ const kiln_engine_info* kiln_engine_describe(const kiln_engine* engine) {
 kiln_status kiln_engine_graph(const kiln_engine* engine, int lowered, const char** text) {
   return guarded([&] {
     thread_local std::string graph;
-    graph = required(engine, "engine")->engine->graph_text(lowered != 0);
+    graph = required(engine, "engine")->engine->main()->graph_text(lowered != 0);
     *required(text, "text") = graph.c_str();
   });
 }

@@ -15,7 +15,7 @@
 struct kiln_engine {
   explicit kiln_engine(std::unique_ptr<kiln::Engine> built);
 
-  std::unique_ptr<kiln::Engine> engine;
+  std::shared_ptr<kiln::Engine> engine;
   kiln_engine_info info{};
   std::vector<std::shared_ptr<void>> kept;  ///< What `info` points into.
 };
@@ -24,13 +24,20 @@ struct kiln_tensor {
   kiln::Tensor tensor;
   std::shared_ptr<kiln::Backend> backend;  ///< Null on the host.
   void* stream = nullptr;
-  std::atomic<bool> used_on_streams = false;
+  bool may_be_pending = false;  ///< Whether the run that writes it was not waited for.
+ std::atomic<bool> used_on_streams = false;
   std::atomic<bool> used_on_other_streams = false;
 };
 
 namespace kiln {
 
 void set_last_error(const char* message) noexcept;
+
+EngineOptions to_options(const kiln_options* given);
+Argument to_argument(const kiln_array& array);
+/// The result points into `arguments`.
+Request to_request(const kiln_request& given, std::vector<Argument>& arguments);
+kiln_tensor* hand_out(Tensor tensor, const Engine& engine, void* stream);
 
 /// No exception crosses the C API.
 template <typename Work>
@@ -40,6 +47,12 @@ kiln_status guarded(const Work& work) noexcept {
     return KILN_OK;
   } catch (const std::bad_alloc&) {
     set_last_error("out of host memory");
+  } catch (const OutOfMemory& error) {
+    set_last_error(error.what());
+    return KILN_OUT_OF_MEMORY;
+  } catch (const Overflow& error) {
+    set_last_error(error.what());
+    return KILN_OVERFLOW;
   } catch (const std::exception& error) {
     set_last_error(error.what());
   }

@@ -17,6 +17,8 @@ constexpr std::array kDtypeNames{"bool",   "int8",   "int16",   "int32",    "int
 
 bool is_dtype(kiln_dtype dtype) { return static_cast<size_t>(dtype) < kDtypeNames.size(); }
 
+}  // namespace
+
 Argument to_argument(const kiln_array& array) {
   if (!is_dtype(array.dtype)) fail("{} is not a kiln_dtype", static_cast<int>(array.dtype));
   if (array.location < KILN_HOST) fail("{} is not a location. Use KILN_HOST or KILN_CUDA + n", array.location);
@@ -24,7 +26,6 @@ Argument to_argument(const kiln_array& array) {
           required_list(array.shape, array.rank, "shape")};
 }
 
-/// The result points into `arguments`.
 Request to_request(const kiln_request& given, std::vector<Argument>& arguments) {
   const auto inputs = required_list(given.inputs, given.input_count, "inputs");
   const auto outputs = required_list(given.outputs, given.output_count, "outputs");
@@ -39,7 +40,6 @@ kiln_tensor* hand_out(Tensor tensor, const Engine& engine, void* stream) {
   return new kiln_tensor{std::move(tensor), on_host ? nullptr : engine.backend(), stream};
 }
 
-}  // namespace
 }  // namespace kiln
 
 using kiln::guarded;
@@ -71,7 +71,7 @@ kiln_status kiln_tensor_download(const kiln_tensor* tensor, void* destination) {
       std::ranges::copy(held.bytes(), static_cast<std::byte*>(destination));
       return;
     }
-    if (tensor->used_on_streams) tensor->backend->synchronize();  // That work may write to it.
+    if (tensor->may_be_pending || tensor->used_on_streams) tensor->backend->synchronize();  // That work may write to it.
     tensor->backend->copy({destination, kiln::kHost}, {held.data(), held.device()}, held.byte_count());
   });
 }
@@ -79,7 +79,9 @@ kiln_status kiln_tensor_download(const kiln_tensor* tensor, void* destination) {
 void kiln_tensor_use_on_stream(kiln_tensor* tensor, void* stream) {
   if (tensor == nullptr || !tensor->backend) return;
   tensor->used_on_streams = true;
-  if (stream != tensor->stream) tensor->used_on_other_streams = true;
+  if (stream == tensor->stream) return;
+  tensor->used_on_other_streams = true;
+  if (tensor->may_be_pending) guarded([&] { tensor->backend->synchronize(); });
 }
 
 void kiln_tensor_free(kiln_tensor* tensor) {
@@ -100,12 +102,19 @@ kiln_status kiln_engine_run(const kiln_engine* engine, const kiln_request* reque
 kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* request, kiln_step_cost* costs) {
   return guarded([&] {
     std::vector<kiln::Argument> arguments;
-    const auto found =
-        required(engine, "engine")->engine->profile(kiln::to_request(*required(request, "request"), arguments));
+    const auto found = required(engine, "engine")->engine->main()->profile(kiln::to_request(*required(request, "request"), arguments));
     std::ranges::transform(found, kiln::required_list(costs, found.size(), "costs").begin(),
                            [](const kiln::StepCost& cost) {
                              return kiln_step_cost{cost.milliseconds, cost.bytes, cost.operations};
                            });
+  });
+}
+
+kiln_status kiln_engine_memory(const kiln_engine* engine, const kiln_request* request, int64_t* bytes) {
+  return guarded([&] {
+    std::vector<kiln::Argument> arguments;
+    const kiln::Request asked = kiln::to_request(*required(request, "request"), arguments);
+    *required(bytes, "bytes") = required(engine, "engine")->engine->variant_for(asked)->working_bytes(asked);
   });
 }
 

@@ -2,33 +2,11 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
-#include <vector>
 
-#include "compiler/context.h"
-#include "compiler/signature.h"
-#include "runtime/backend.h"
-#include "runtime/engine_file.h"
+#include "compiler/variant.h"
 
 namespace kiln {
-
-struct EngineOptions {
-  std::string device = "auto";
-  /// These two replace an engine file's own.
-  std::optional<Precision> precision;
-  std::vector<Profile> profiles;
-  int threads = 0;
-  /// With no value, the default folder. Empty text for none.
-  std::optional<std::string> cache_folder;
-  Log log = [](Severity, const std::string&) {};
-};
-
-struct StepCost {
-  double milliseconds;
-  int64_t bytes;  ///< Read and written, counting each element once.
-  int64_t operations;
-};
 
 /// A model built for one device. Every method is thread-safe.
 class Engine {
@@ -40,30 +18,21 @@ class Engine {
   Engine(EngineFile file, std::shared_ptr<Backend> backend, const EngineOptions& options);
 
   /// The outputs, by position. Those that the request has memory for only borrow it.
-  std::vector<Tensor> run(const Request& request) const;
-  /// Runs, then times each of `steps()`.
-  std::vector<StepCost> profile(const Request& request) const;
-  void save(const std::string& path) const { file_.write(path); }
+  std::vector<Tensor> run(const Request& request) const { return variant_for(request)->run(request); }
+  void save(const std::string& path) const { main()->file().write(path); }
 
-  const Signature& signature() const { return signature_; }
-  const Bindings& optimum() const { return optimum_; }
-  Precision precision() const { return file_.precision; }
-  const std::shared_ptr<Backend>& backend() const { return backend_; }
-  std::vector<StepDescription> steps() const { return program_->steps(); }
-  /// The canonical or the lowered graph, for people to read.
-  std::string graph_text(bool lowered) const;
+  /// The variant that runs these inputs.
+  std::shared_ptr<const Variant> variant_for(const Request& /*request*/) const { return main(); }
+  /// The variant that descriptions are of.
+  std::shared_ptr<const Variant> main() const { return variant_; }
+  const std::vector<Port>& inputs() const { return variant_->signature().inputs(); }
+  const std::vector<Port>& outputs() const { return variant_->signature().outputs(); }
+  Precision precision() const { return variant_->file().precision; }
+  const std::shared_ptr<Backend>& backend() const { return facilities_.backend; }
 
  private:
-  class Lease;
-
-  EngineFile file_;
-  std::shared_ptr<Backend> backend_;
-  std::unique_ptr<Graph> lowered_;
-  Signature signature_;
-  Bindings optimum_;
-  std::unique_ptr<Program> program_;
-  mutable std::mutex mutex_;         // Guards idle_, and is never held during a run.
-  mutable std::list<Context> idle_;  // The most recently used first.
+  Facilities facilities_;
+  std::shared_ptr<const Variant> variant_;
 };
 
 }  // namespace kiln

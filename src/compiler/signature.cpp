@@ -1,6 +1,7 @@
 #include "compiler/signature.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "compiler/size_guess.h"
@@ -32,16 +33,48 @@ size_t find_port(std::span<const Port> ports, std::string_view name, size_t hint
   fail("the model has no {} \"{}\". Its {}s are: {}", role, name, role, names.empty() ? "none" : join(names));
 }
 
-Signature::Signature(const Graph& graph) : requirements_(graph.requirements()) {
+Signature::Signature(const Graph& graph, std::vector<Profile> allowed) : requirements_(graph.requirements()), allowed_(std::move(allowed)) {
   for (const Value input : graph.inputs()) inputs_.push_back({graph.input_name(inputs_.size()), input.type()});
   for (const auto& [name, value] : graph.outputs()) outputs_.push_back({name, value.type()});
   collect_counts(graph);
   for (const Requirement& requirement : requirements_) {
-    const auto waits_for = [&](const Count& count) {
-      return requirement.left.depends_on(count.symbol) || requirement.right.depends_on(count.symbol);
-    };
-    if (std::ranges::any_of(counts_, waits_for)) late_requirements_.push_back(requirement);
+    if (dependence_of(std::array{requirement.left, requirement.right}) != Dependence::None)
+      late_requirements_.push_back(requirement);
   }
+  for (const Port& output : outputs_) dependences_.push_back(dependence_of(output.type.shape));
+  awaits_sizes_ = !late_requirements_.empty() || std::ranges::count(dependences_, Dependence::None) < std::ssize(outputs_);
+}
+
+Signature::Dependence Signature::dependence_of(std::span<const Size> sizes) const {
+  std::set<std::string> symbols;
+  for (const Size& size : sizes) size.collect_symbols(symbols);
+  for (const Port& input : inputs_) {
+    for (const Size& size : input.type.shape) {
+      if (const std::string* symbol = size.symbol_name()) symbols.erase(*symbol);
+    }
+  }
+  if (symbols.empty()) return Dependence::None;
+  for (const Count& count : counts_) symbols.erase(count.symbol);
+  return symbols.empty() ? Dependence::Bounded : Dependence::Open;
+}
+
+void Signature::check_allowed(std::span<const Integers> shapes) const {
+  std::vector<std::string> misses;
+  for (const Profile& profile : allowed_) {
+    const auto shape_of = [&](const std::string& name) { return shapes[find_port(inputs_, name, 0, "input")]; };
+    const auto miss = std::ranges::find_if(profile, [&](const auto& entry) {
+      return !std::ranges::equal(entry.second.minimum, shape_of(entry.first), std::less_equal()) ||
+             !std::ranges::equal(shape_of(entry.first), entry.second.maximum, std::less_equal());
+    });
+    if (miss == profile.end()) return;
+    constexpr size_t kMostListed = 4;
+    if (misses.size() == kMostListed) continue;
+    misses.push_back(format("input \"{}\" is {}, not from {} to {}", miss->first, bracketed(shape_of(miss->first)),
+                            bracketed(miss->second.minimum), bracketed(miss->second.maximum)));
+  }
+  if (misses.empty()) return;
+  fail("the engine is strict, and no profile has these shapes: {}. Add a profile, or build without strict",
+       join(misses, "; "));
 }
 
 void Signature::collect_counts(const Graph& graph) {

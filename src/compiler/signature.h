@@ -22,11 +22,19 @@ size_t find_port(std::span<const Port> ports, std::string_view name, size_t hint
 /// What a graph takes and gives, and how its symbols follow from the shapes of its inputs.
 class Signature {
  public:
-  explicit Signature(const Graph& graph);
+  /// With any `allowed`, shapes outside all of them are refused.
+  explicit Signature(const Graph& graph, std::vector<Profile> allowed = {});
 
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
 
+  bool depends_on_data(size_t output) const { return dependences_[output] != Dependence::None; }
+  /// Whether an output's shape has a symbol that is neither an input's nor a bounded count.
+  bool is_open(size_t output) const { return dependences_[output] == Dependence::Open; }
+  /// Whether the host needs a size that depends on data: for an output's shape, or to check a requirement.
+  bool awaits_sizes() const { return awaits_sizes_; }
+
+  void check_allowed(std::span<const Integers> shapes) const;
   /// Checks a shape for each input, and every requirement. Symbols that depend on data get the range that they can
   /// take.
   Bindings bind(std::span<const Integers> shapes) const;
@@ -42,6 +50,9 @@ class Signature {
     Size limit;
   };
 
+  enum class Dependence { None, Bounded, Open };
+
+  Dependence dependence_of(std::span<const Size> sizes) const;
   void collect_counts(const Graph& graph);
   void bind_input(size_t index, const Integers& shape, Bindings& sizes) const;
   void bound_counts(Bindings& sizes) const;
@@ -51,6 +62,9 @@ class Signature {
   std::vector<Count> counts_;
   std::vector<Requirement> requirements_;
   std::vector<Requirement> late_requirements_;
+ std::vector<Profile> allowed_;
+ std::vector<Dependence> dependences_;  ///< For each output.
+ bool awaits_sizes_;
 };
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/format.h"
+#include "cpu/memory.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
 #include "cpu/threads.h"
@@ -55,6 +56,8 @@ class CpuBackend final : public Backend {
   }
 
   std::shared_ptr<void> allocate(int64_t bytes, Stream /*stream*/) override { return allocate_host(bytes); }
+
+  std::shared_ptr<void> reserve(int64_t bytes) override { return allocate_block(bytes); }
 
   void copy(Buffer to, Buffer from, int64_t bytes) override {
     if (bytes > 0) std::memcpy(to.data, from.data, bytes);

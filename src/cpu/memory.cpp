@@ -23,9 +23,14 @@ std::shared_ptr<void> map_huge_pages(int64_t bytes) {
 
 }  // namespace
 
+std::shared_ptr<void> allocate_block(int64_t bytes) {
+  return bytes < kHugePage / 8 ? allocate_host(bytes) : map_huge_pages(bytes);
+}
+
 void Workspace::grow(int64_t bytes) {
-  *this = {};
-  memory_ = bytes < kHugePage / 8 ? allocate_host(bytes) : map_huge_pages(bytes);
+  memory_.reset();
+  capacity_ = -1;
+  memory_ = allocate_(bytes);
   capacity_ = bytes;
 }
 

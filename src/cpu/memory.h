@@ -3,14 +3,21 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 
 namespace kiln::cpu {
 
+/// Uninitialised.
+std::shared_ptr<void> allocate_block(int64_t bytes);
+
 /// Memory that grows to the largest request so far.
 class Workspace {
  public:
+  using Allocate = std::function<std::shared_ptr<void>(int64_t)>;
+  explicit Workspace(Allocate allocate = allocate_block) : allocate_(std::move(allocate)) {}
+
   /// Room for `count` elements. What it held is lost if it has to grow.
   template <typename T = std::byte>
   T* reserve(int64_t count) {
@@ -21,6 +28,7 @@ class Workspace {
  private:
   void grow(int64_t bytes);
 
+  Allocate allocate_;
   std::shared_ptr<void> memory_;
   int64_t capacity_ = -1;
 };

@@ -27,7 +27,7 @@ class CpuProgram final : public Program {
       write_in_place(schedule_, step, recipes_[step].fast.residual);
   }
 
-  std::unique_ptr<Executor> make_executor() const override;
+  std::unique_ptr<Executor> make_executor(Allocator working_memory) const override;
 
   std::vector<StepDescription> steps() const override {
     std::vector<StepDescription> steps;
@@ -118,10 +118,10 @@ class CpuPlan final : public Plan {
         layout_(plan_memory(program.schedule(), sizes)),
         slots_(program.schedule().slots.size()) {}
 
-  void enqueue(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Stream /*stream*/) override {
-    for (size_t index = 0; index < inputs.size(); ++index) slots_[index] = inputs[index].data;
-    for (size_t index = 0; index < outputs.size(); ++index)
-      slots_[program_.schedule().outputs[index]] = outputs[index].data;
+  void enqueue(const Call& call) override {
+    for (size_t index = 0; index < call.inputs.size(); ++index) slots_[index] = call.inputs[index].data;
+    for (size_t index = 0; index < call.outputs.size(); ++index)
+      slots_[program_.schedule().outputs[index]] = call.outputs[index].data;
   }
 
   /// The calling thread is one of the workers, so the work is done here.
@@ -138,6 +138,18 @@ class CpuPlan final : public Plan {
       times.push_back(std::chrono::duration<double, std::milli>(end - std::exchange(start, end)).count());
     });
     return times;
+  }
+
+  int64_t working_bytes() const override {
+    Bindings largest = given_;
+    for (auto& [name, range] : largest) range.low = range.high;
+    int64_t most = 0;
+    for (size_t step = 0; step < program_.schedule().steps.size(); ++step) {
+      int64_t bytes = 0;
+      for (const Place& place : program_.recipe(step, largest).places) bytes += round_up(place.bytes.range(given_).high, 64);
+      most = std::max(most, bytes);
+    }
+    return layout_.bytes + most;
   }
 
  private:
@@ -199,7 +211,7 @@ class CpuPlan final : public Plan {
 
 class CpuExecutor final : public Executor {
  public:
-  explicit CpuExecutor(const CpuProgram& program) : program_(program) {}
+  CpuExecutor(const CpuProgram& program, const Allocator& allocate) : program_(program), memory_{Workspace(allocate), Workspace(allocate), Workspace()} {}
   std::unique_ptr<Plan> plan(const Bindings& sizes) override {
     return std::make_unique<CpuPlan>(program_, memory_, sizes);
   }
@@ -209,7 +221,7 @@ class CpuExecutor final : public Executor {
   Memory memory_;
 };
 
-std::unique_ptr<Executor> CpuProgram::make_executor() const { return std::make_unique<CpuExecutor>(*this); }
+std::unique_ptr<Executor> CpuProgram::make_executor(Allocator working_memory) const { return std::make_unique<CpuExecutor>(*this, working_memory); }
 
 }  // namespace
 

@@ -49,6 +49,19 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override { return pool_->allocate(bytes, stream); }
 
+  std::shared_ptr<void> reserve(int64_t bytes) override {
+    const CurrentContext current(device_.context);
+    return allocate_device(bytes);
+  }
+
+  bool is_capturing(void* stream) const override {
+    if (stream == nullptr) return false;
+    const CurrentContext current(device_.context);
+    CUstreamCaptureStatus status{};
+    KILN_CUDA(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
   void copy(Buffer to, Buffer from, int64_t bytes) override {
     const CurrentContext current(device_.context);
     copy_memory(to.data, from.data, bytes);

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/error.h"
+#include "runtime/backend.h"
 
 namespace kiln::cuda {
 namespace {
@@ -66,7 +66,7 @@ CUcontext current_context() {
 std::shared_ptr<void> allocate_device(int64_t bytes) {
   CUdeviceptr address = 0;
   const CUresult result = KILN_CUDA_UNCHECKED(cuMemAlloc, &address, std::max<int64_t>(bytes, 1));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) fail("out of GPU memory: {} bytes could not be allocated", bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(format("out of GPU memory: {} bytes could not be allocated", bytes));
   check(result, "cuMemAlloc");
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
   return own(reinterpret_cast<void*>(address),
@@ -85,9 +85,9 @@ std::shared_ptr<CUstream_st> make_stream() {
   return own(stream, [](CUstream owned) { KILN_CUDA_UNCHECKED(cuStreamDestroy, owned); });
 }
 
-std::shared_ptr<CUevent_st> make_event() {
+std::shared_ptr<CUevent_st> make_event(CUevent_flags flags) {
   CUevent event = nullptr;
-  KILN_CUDA(cuEventCreate, &event, CU_EVENT_DEFAULT);
+  KILN_CUDA(cuEventCreate, &event, flags);
   return own(event, [](CUevent owned) { KILN_CUDA_UNCHECKED(cuEventDestroy, owned); });
 }
 

@@ -60,7 +60,7 @@ std::shared_ptr<void> allocate_device(int64_t bytes);
 std::shared_ptr<void> allocate_pinned(int64_t bytes);
 /// It does not synchronise with the legacy default stream.
 std::shared_ptr<CUstream_st> make_stream();
-std::shared_ptr<CUevent_st> make_event();
+std::shared_ptr<CUevent_st> make_event(CUevent_flags flags = CU_EVENT_DEFAULT);
 /// Copies in any direction, and waits.
 void copy_memory(void* to, const void* from, int64_t bytes);
 

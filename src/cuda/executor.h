@@ -4,6 +4,6 @@
 
 namespace kiln::cuda {
 
-std::unique_ptr<Executor> make_cuda_executor(const CudaProgram& program);
+std::unique_ptr<Executor> make_cuda_executor(const CudaProgram& program, const Allocator& working_memory);
 
 }  // namespace kiln::cuda

@@ -26,8 +26,8 @@ std::vector<Packing> all_packings(const Candidate& candidate, const Region& regi
   return packings;
 }
 
-std::shared_ptr<void> upload(const Tensor& tensor) {
-  std::shared_ptr<void> memory = allocate_device(tensor.byte_count());
+std::shared_ptr<void> upload(const Tensor& tensor, const Allocator& allocate) {
+ std::shared_ptr<void> memory = allocate(tensor.byte_count());
   copy_memory(memory.get(), tensor.data(), tensor.byte_count());
   return memory;
 }
@@ -92,7 +92,7 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
     jobs.emplace_back([&, slot = slot, &layouts = layouts] {
       const Tensor elements = evaluate_constant(schedule_.slots[slot].value);
       for (const auto& [layout, wanted] : layouts) {
-        const auto memory = upload(wanted.first->pack ? wanted.first->pack(elements) : elements);
+        const auto memory = upload(wanted.first->pack ? wanted.first->pack(elements) : elements, allocate_);
         constants_.at({slot, layout}) = memory;
         for (auto* place : wanted.second) *place = memory;
       }

@@ -35,7 +35,7 @@ struct Method {
 /// long as a method holds it. Not thread-safe.
 class Loader {
  public:
-  Loader(const Device& device, const Schedule& schedule) : device_(device), schedule_(schedule) {}
+  Loader(const Device& device, const Schedule& schedule, const Allocator& allocate = {}) : device_(device), schedule_(schedule), allocate_(allocate ? allocate : allocate_device) {}
 
   /// Fills in methods that have their step and candidate. Cubins are looked up in `cache`, but not stored.
   void load(std::span<Method* const> methods, Cache* cache);
@@ -44,6 +44,7 @@ class Loader {
  private:
   const Device& device_;
   const Schedule& schedule_;
+  Allocator allocate_;
   std::unordered_map<std::string, std::weak_ptr<const Function>> functions_;
   std::map<std::pair<int, std::string>, std::weak_ptr<void>> constants_;  ///< By slot and layout.
 };

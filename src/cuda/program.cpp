@@ -14,12 +14,13 @@ CudaProgram::CudaProgram(const Device& device, const Graph& lowered, const Compi
     : schedule_(lowered),
       problems_{schedule_, device.architecture, settings.precision},
       setting_{device, schedule_, problems_.device_symbols},
-      loader_(device, schedule_) {
+      rungs_(schedule_.steps.size()),
+      loader_(device, schedule_, settings.weight_memory) {
   setting_.copy = loader_.compile(copy_kernel(), settings.cache);
-  for (std::optional<Method>& winner : tune(setting_, problems_, loader_, settings)) {
-    std::vector<Rung>& rungs = rungs_.emplace_back();
-    if (winner)
-      rungs.push_back({problems_.load(winner->step, settings.optimum), std::make_shared<Method>(*std::move(winner))});
+  add_winners(settings);
+  for (CompileSettings other = settings; const Bindings& optimum : settings.other_optima) {
+    other.optimum = optimum;
+    add_winners(other);
   }
   add_neighbours(settings);
 
@@ -31,6 +32,14 @@ CudaProgram::CudaProgram(const Device& device, const Graph& lowered, const Compi
     }
   }
   for (const Function* function : functions) settings.cache->store(function->cache_key, function->cubin);
+}
+
+void CudaProgram::add_winners(const CompileSettings& settings) {
+  for (std::optional<Method>& winner : tune(setting_, problems_, loader_, settings)) {
+    if (!winner) continue;
+    const int step = winner->step;
+    rungs_[step].push_back({problems_.load(step, settings.optimum), std::make_shared<Method>(*std::move(winner))});
+  }
 }
 
 void CudaProgram::add_neighbours(const CompileSettings& settings) {
@@ -50,13 +59,13 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
   });
   std::vector<Method*> methods;
   for (const std::vector<Rung>& rungs : rungs_) {
-    for (size_t rung = 1; rung < rungs.size(); ++rung) methods.push_back(rungs[rung].method.get());
+    for (const Rung& rung : rungs) methods.push_back(rung.method.get());
   }
   if (settings.log) settings.log(Severity::Progress, "compiling kernels for other sizes");
   loader_.load(methods, settings.cache);
 }
 
-std::unique_ptr<Executor> CudaProgram::make_executor() const { return make_cuda_executor(*this); }
+std::unique_ptr<Executor> CudaProgram::make_executor(Allocator working_memory) const { return make_cuda_executor(*this, working_memory); }
 
 std::vector<StepDescription> CudaProgram::steps() const {
   std::vector<StepDescription> steps;

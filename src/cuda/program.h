@@ -8,13 +8,14 @@
 
 namespace kiln::cuda {
 
-/// Each step has the method that was fastest at the optimum, and others for sizes far from it.
+/// Each step has the method that was fastest at each optimum, and others for sizes far from them.
 class CudaProgram final : public Program {
  public:
   /// The device's context is current.
   CudaProgram(const Device& device, const Graph& lowered, const CompileSettings& settings);
 
-  std::unique_ptr<Executor> make_executor() const override;
+  std::unique_ptr<Executor> make_executor(Allocator working_memory) const override;
+  bool is_asynchronous() const override { return true; }
   std::vector<StepDescription> steps() const override;
 
   const Setting& setting() const { return setting_; }
@@ -28,13 +29,14 @@ class CudaProgram final : public Program {
     std::shared_ptr<Method> method;
   };
 
+  void add_winners(const CompileSettings& settings);
   void add_neighbours(const CompileSettings& settings);
   Work work_for(int step, const Bindings& sizes) const;
 
   Schedule schedule_;
   Problems problems_;
   Setting setting_;
-  std::vector<std::vector<Rung>> rungs_;  ///< For each step. The optimum's is first.
+  std::vector<std::vector<Rung>> rungs_;  ///< For each step. The first optimum's is first.
 
   mutable std::mutex late_mutex_;
   mutable Loader loader_;

@@ -51,30 +51,40 @@ const std::shared_ptr<void>& GrowingMemory::reserve(int64_t bytes) {
   return memory_;
 }
 
-Scratch::Scratch(const Setting& setting)
-    : staging(setting.schedule.slots.size()),
-      status(std::static_pointer_cast<int32_t>(allocate_pinned(sizeof(int32_t)))),
+Scratch::Scratch(const Setting& setting, const Allocator& allocate)
+    : arena(allocate),
+      staging(setting.schedule.slots.size(), GrowingMemory(allocate)),
+      status(std::static_pointer_cast<Status>(allocate_pinned(sizeof(Status)))),
       device_sizes(allocate_device(std::ssize(setting.device_symbols) * int64_t{sizeof(int64_t)})) {
-  *status = 0;
+  *status = {};
 }
 
-class Recording::Recorder final : public Launcher {
+int64_t arena_bytes(const MemoryPlan& plan, std::span<const Work> work) {
+  int64_t workspace_bytes = 0;
+  for (const Work& item : work) workspace_bytes = std::max(workspace_bytes, item.invocation.workspace_bytes);
+  return plan.bytes + workspace_bytes;
+}
+
+namespace {
+
+class Recorder final : public Launcher {
  public:
-  Recorder(Recording& recording, const Setting& setting, Scratch& scratch, const Bindings& sizes,
-           std::span<const Work> work, std::span<void* const> addresses)
-      : recording_(recording),
-        setting_(setting),
+  /// `patchable`, where it is given, gathers the launches that take a caller's buffer from the capture of `stream`.
+  Recorder(const Setting& setting, Scratch& scratch, const Bindings& sizes, std::span<const Work> work,
+           std::span<void* const> addresses, CUstream stream, std::vector<Patchable>* patchable)
+      : setting_(setting),
         scratch_(scratch),
         sizes_(sizes),
         addresses_(addresses),
+        stream_(stream),
+        patchable_(patchable),
         plan_(plan_memory(setting.schedule, sizes)),
-        dependent_(uses_dependent_launch(setting.device)) {
-    int64_t workspace_bytes = 0;
-    for (const Work& item : work) workspace_bytes = std::max(workspace_bytes, item.invocation.workspace_bytes);
-    const std::shared_ptr<void>& arena = scratch.arena.reserve(plan_.bytes + workspace_bytes);
-    recording.arena_ = arena;
-    arena_ = static_cast<std::byte*>(arena.get());
-  }
+        dependent_(uses_dependent_launch(setting.device)),
+        memory_{scratch.arena.reserve(arena_bytes(plan_, work))},
+        arena_(static_cast<std::byte*>(memory_.front().get())) {}
+
+  /// The arena, then the staging areas that have been used.
+  const std::vector<std::shared_ptr<void>>& memory() const { return memory_; }
 
   /// Records the first of what remains.
   void record(std::span<const Work> remaining) {
@@ -85,7 +95,7 @@ class Recording::Recorder final : public Launcher {
     for (const int slot : std::exchange(staged_outputs_, {})) copy(slot, false);
   }
 
-  CUstream stream() const override { return scratch_.stream.get(); }
+  CUstream stream() const override { return stream_; }
   void* constant(int index) const override { return method_->constants.at(index).get(); }
   void* workspace() const override { return arena_ + plan_.bytes; }
 
@@ -130,7 +140,7 @@ class Recording::Recorder final : public Launcher {
   void* staging(int slot) {
     if (!staged_.contains(slot)) {
       staged_[slot] =
-          recording_.staging_.emplace_back(scratch_.staging[slot].reserve(slots()[slot].byte_count(sizes_))).get();
+          memory_.emplace_back(scratch_.staging[slot].reserve(slots()[slot].byte_count(sizes_))).get();
     }
     return staged_.at(slot);
   }
@@ -204,7 +214,7 @@ class Recording::Recorder final : public Launcher {
                                 static_cast<unsigned>(attributes.size())};
     KILN_CUDA(cuLaunchKernelEx, &config, function.handle, parameter_pointers(call.arguments, call.extra).data(),
               nullptr);
-    if (call.fields_and_slots.empty()) return;
+    if (call.fields_and_slots.empty() || patchable_ == nullptr) return;
 
     CUstreamCaptureStatus status{};
     const CUgraphNode* last = nullptr;
@@ -212,16 +222,18 @@ class Recording::Recorder final : public Launcher {
     size_t count = 0;
     KILN_CUDA(cuStreamGetCaptureInfo, stream(), &status, nullptr, nullptr, &last, &edges, &count);
     call.node = *last;
-    recording_.patchable_.push_back(std::move(call));
+    patchable_->push_back(std::move(call));
   }
 
-  Recording& recording_;
   const Setting& setting_;
   Scratch& scratch_;
   const Bindings& sizes_;
   std::span<void* const> addresses_;
-  MemoryPlan plan_;
-  bool dependent_;
+  CUstream stream_;
+ std::vector<Patchable>* patchable_;
+ MemoryPlan plan_;
+ bool dependent_;
+ std::vector<std::shared_ptr<void>> memory_;
   std::byte* arena_;
   const Method* method_ = nullptr;
   std::span<const Work> later_;
@@ -231,9 +243,19 @@ class Recording::Recorder final : public Launcher {
   std::set<int> staged_outputs_;
 };
 
+}  // namespace
+
+std::vector<std::shared_ptr<void>> launch_directly(const Setting& setting, Scratch& scratch, const Bindings& sizes,
+                                                   std::span<const Work> work, std::span<void* const> addresses,
+                                                   CUstream stream) {
+  Recorder recorder(setting, scratch, sizes, work, addresses, stream, nullptr);
+  for (size_t index = 0; index < work.size(); ++index) recorder.record(work.subspan(index));
+  return recorder.memory();
+}
+
 Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& sizes, std::span<const Work> work,
                      std::span<void* const> addresses) {
-  Recorder recorder(*this, setting, scratch, sizes, work, addresses);
+  Recorder recorder(setting, scratch, sizes, work, addresses, scratch.stream.get(), &patchable_);
   for (const Work& item : work) invocations_.push_back(item.invocation);
   const auto end_capture = [&] {
     CUgraph graph = nullptr;
@@ -252,6 +274,8 @@ Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& s
   }
   check(end_capture(), "cuStreamEndCapture");
   lock.unlock();
+  arena_ = recorder.memory().front();
+  staging_.assign(recorder.memory().begin() + 1, recorder.memory().end());
   CUgraphExec executable = nullptr;
   KILN_CUDA(cuGraphInstantiate, &executable, graph_.get(), 0);
   executable_ = own(executable, [](CUgraphExec owned) { KILN_CUDA_UNCHECKED(cuGraphExecDestroy, owned); });
@@ -273,7 +297,7 @@ void Recording::point_at(std::span<void* const> addresses) {
 
 double Recording::time(CUstream stream, int launches) const {
   std::vector<std::shared_ptr<CUevent_st>> marks(launches + 1);
-  std::ranges::generate(marks, make_event);
+  std::ranges::generate(marks, [] { return make_event(); });
   // The first launch warms up, and lets the host get ahead of the device.
   for (const auto& mark : marks) {
     launch(stream);

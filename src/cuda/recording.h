@@ -21,32 +21,56 @@ struct Setting {
 /// Memory that grows on demand. Growing replaces it; whoever shares the old memory keeps that.
 class GrowingMemory {
  public:
-  explicit GrowingMemory(std::shared_ptr<void> (*allocate)(int64_t) = allocate_device) : allocate_(allocate) {}
+  explicit GrowingMemory(Allocator allocate) : allocate_(std::move(allocate)) {}
   const std::shared_ptr<void>& reserve(int64_t bytes);
+  const std::shared_ptr<void>& memory() const { return memory_; }
 
  private:
-  std::shared_ptr<void> (*allocate_)(int64_t);
+  Allocator allocate_;
   std::shared_ptr<void> memory_;
   int64_t bytes_ = 0;
 };
 
+/// What kernels tell the host. Each word is the number of a step, counted from 1, or zero.
+struct Status {
+  int32_t bad_index;
+  int32_t overflow;
+};
+
 /// What one run at a time works in.
 struct Scratch {
-  explicit Scratch(const Setting& setting);
+  explicit Scratch(const Setting& setting, const Allocator& allocate = allocate_device);
 
   std::shared_ptr<CUstream_st> stream = make_stream();
   /// Temporaries, and after them the workspace.
   GrowingMemory arena;
   /// For each slot: device memory that stands in for a caller's buffer.
   std::vector<GrowingMemory> staging;
-  /// The number of a step that met a bad index, or zero. It is in pinned memory, so that reading it takes no copy.
-  std::shared_ptr<int32_t> status;
+  /// In pinned memory, so that reading it takes no copy.
+  std::shared_ptr<Status> status;
   std::shared_ptr<void> device_sizes;
 };
 
 /// Waits for every stream of the current context. CUDA refuses that while any stream is being captured, and spoils the
 /// capture, so this takes turns with the making of recordings.
 void synchronize_context();
+
+/// A launch that takes a caller's buffer.
+struct Patchable {
+  CUgraphNode node;
+  CUDA_KERNEL_NODE_PARAMS launch;
+  std::vector<uint64_t> arguments;
+  std::vector<std::vector<std::byte>> extra;
+  std::vector<std::pair<int, int>> fields_and_slots;
+};
+
+/// The bytes of `Scratch::arena` that the work takes.
+int64_t arena_bytes(const MemoryPlan& plan, std::span<const Work> work);
+
+/// Puts the work on a stream kernel by kernel. Returns the memory that it uses.
+std::vector<std::shared_ptr<void>> launch_directly(const Setting& setting, Scratch& scratch, const Bindings& sizes,
+                                                   std::span<const Work> work, std::span<void* const> addresses,
+                                                   CUstream stream);
 
 /// Work captured as one CUDA graph.
 class Recording {
@@ -64,16 +88,6 @@ class Recording {
   double time(CUstream stream, int launches) const;
 
  private:
-  class Recorder;
-  /// A launch that takes a caller's buffer.
-  struct Patchable {
-    CUgraphNode node;
-    CUDA_KERNEL_NODE_PARAMS launch;
-    std::vector<uint64_t> arguments;
-    std::vector<std::vector<std::byte>> extra;
-    std::vector<std::pair<int, int>> fields_and_slots;
-  };
-
   std::weak_ptr<void> arena_;
   std::vector<std::shared_ptr<void>> staging_;
   std::vector<Patchable> patchable_;

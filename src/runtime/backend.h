@@ -3,12 +3,14 @@
 // for one set of sizes.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "ir/graph.h"
 #include "ir/target.h"
@@ -26,23 +28,61 @@ struct Buffer {
   int device;
 };
 
+/// Gives memory on a program's device, aligned as its own is, or throws OutOfMemory. Thread-safe.
+using Allocator = std::function<std::shared_ptr<void>(int64_t bytes)>;
+
+/// It leaves every object usable.
+class OutOfMemory : public Failure {
+ public:
+  using Failure::Failure;
+};
+
+/// A value did not fit the type that the precision stores it in, so the run's outputs are wrong.
+class Overflow : public Failure {
+ public:
+  using Failure::Failure;
+};
+
+/// One run of a plan.
+struct Call {
+  enum class Mode {
+    Awaited,   ///< `Plan::finish` follows.
+    Detached,  ///< `Executor::wait` follows, perhaps after further runs. Every output is on the device.
+    Captured,  ///< The stream is being captured into a graph, which may be replayed for as long as the executor lives.
+  };
+
+  std::span<const Buffer> inputs;
+  /// That of an open output, whose shape has a symbol that the plan's sizes leave unbound, is not to be used.
+  std::span<const Buffer> outputs;
+  Stream stream;
+  Mode mode = Mode::Awaited;
+  /// Gives the memory for an open output. It is called once for each, before `finish` returns.
+  std::function<Buffer(size_t output, const Integers& shape)> allocate_output;
+};
+
 class Plan {
  public:
   virtual ~Plan() = default;
-  /// Starts a run. Host outputs are not filled, and no buffer may be touched, until `finish` returns.
-  virtual void enqueue(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Stream stream) = 0;
-  /// Waits for the run, and fails if it met a bad index. Returns the values of the symbols that depend on data.
+  /// Starts a run. In an awaited one, no buffer may be touched until `finish` returns, and `call` lasts until then.
+  virtual void enqueue(const Call& call) = 0;
+  /// Waits for the run, and fails if it met a bad index or an Overflow. Returns the values of the symbols that depend
+  /// on data.
   virtual Bindings finish() = 0;
   /// Repeats the last run's work, whose buffers must still be alive, and gives each step's time in milliseconds.
   virtual std::vector<double> profile() = 0;
+  /// The most that a new executor takes from its allocator to run this plan.
+  virtual int64_t working_bytes() const = 0;
 };
 
 class Executor {
  public:
+  /// Waits for detached runs.
   virtual ~Executor() = default;
   /// `sizes` meet the graph's requirements. A symbol that depends on data is bound to the range that it can take.
-  /// An executor outlives its plans, which share its memory, and only one of them runs at a time.
+  /// An executor outlives its plans, which share its memory, and their runs take turns.
   virtual std::unique_ptr<Plan> plan(const Bindings& sizes) = 0;
+  /// Waits for the detached runs, and fails as `Plan::finish` does if any of them, or any replay of a capture, did.
+  virtual void wait() {}
 };
 
 struct StepDescription {
@@ -54,8 +94,10 @@ class Program {
  public:
   virtual ~Program() = default;
   /// A program outlives its executors. Thread-safe.
-  virtual std::unique_ptr<Executor> make_executor() const = 0;
+  virtual std::unique_ptr<Executor> make_executor(Allocator working_memory) const = 0;
   virtual std::vector<StepDescription> steps() const = 0;
+  /// Whether a run needs nothing of the host after `Plan::enqueue`. If not, every call is awaited.
+  virtual bool is_asynchronous() const { return false; }
 };
 
 /// Disposable results made for one device, such as compiled kernels and tuning choices. Thread-safe.
@@ -71,9 +113,11 @@ struct CompileSettings {
   Precision precision = Precision::FP32;
   /// The sizes to tune for. Every symbol is bound: a profile's optimum, or a guess.
   Bindings optimum;
+  std::vector<Bindings> other_optima;  ///< Those of further profiles.
   int threads = 0;  ///< Zero for every core that the process may use.
   Cache* cache = nullptr;
   Log log;
+  Allocator weight_memory;  ///< On a GPU. If empty, the back end's own.
 };
 
 class Backend {
@@ -90,7 +134,11 @@ class Backend {
   virtual std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) = 0;
   /// Memory on the device for an output, from a pool, to be used on `stream`. It may outlive the back end. Thread-safe.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
-  /// Copies between the host and the device, in either direction, and waits.
+  /// The default Allocator.
+  virtual std::shared_ptr<void> reserve(int64_t bytes) = 0;
+  /// Whether the caller is capturing the stream into a CUDA graph.
+  virtual bool is_capturing(void* /*stream*/) const { return false; }
+  /// Copies within or between the host and the device, and waits.
   virtual void copy(Buffer to, Buffer from, int64_t bytes) = 0;
   /// Waits for the work on every stream of the device. Thread-safe.
   virtual void synchronize() {}

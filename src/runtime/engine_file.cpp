@@ -154,7 +154,8 @@ EngineFile EngineFile::read(const std::string& path) {
       if (kind == Kind::Graph) file.graph_text = contents;
       if (kind == Kind::Weight) file.weights[std::string(name)] = {mapped.share(contents.data()), contents.size()};
       if (kind == Kind::Option && name == "precision") file.precision = parse_precision(contents);
-      if (kind == Kind::Profile) file.profiles.push_back(decode_profile(contents));
+      if (kind == Kind::Option && name != "precision") file.options.emplace(name, contents);
+ if (kind == Kind::Profile) file.profiles.push_back(decode_profile(contents));
       if (kind == Kind::Cache) file.cache.emplace(name, contents);
     }
     if (file.graph_text.empty()) fail("it has no graph");
@@ -168,7 +169,8 @@ void EngineFile::write(const std::string& path) const {
   std::deque<std::string> encoded;
   std::vector<Section> sections{{Kind::Graph, "graph", graph_text},
                                 {Kind::Option, "precision", encoded.emplace_back(to_string(precision))}};
-  for (const Profile& profile : profiles) {
+  for (const auto& [name, value] : options) sections.push_back({Kind::Option, name, value});
+ for (const Profile& profile : profiles) {
     sections.push_back({Kind::Profile, "profile", encoded.emplace_back(encode(profile))});
   }
   for (const auto& [name, weight] : weights) {

@@ -33,6 +33,7 @@ struct EngineFile {
   std::string graph_text;
   std::map<std::string, Weight> weights;
   Precision precision = Precision::FP32;
+  std::map<std::string, std::string> options;  ///< The others, by name.
   std::vector<Profile> profiles;
   CacheEntries cache;
 

@@ -18,7 +18,7 @@ CpuEngine::CpuEngine(const Graph& graph, const CpuChoice& choice)
   lower(*lowered_, target);
   program_ = backend_->compile(*lowered_,
                                {.precision = choice.precision, .optimum = choice.optimum, .threads = choice.threads});
-  executor_ = program_->make_executor();
+  executor_ = program_->make_executor([this](int64_t bytes) { return backend_->reserve(bytes); });
 }
 
 std::vector<Tensor> CpuEngine::run(std::span<const Tensor> inputs, const Bindings& sizes) {
@@ -37,7 +37,7 @@ std::vector<Tensor> CpuEngine::run(std::span<const Tensor> inputs, const Binding
   for (const auto& [name, range] : sizes) key += format("{} ", range.high);
   std::unique_ptr<Plan>& plan = plans_[key];
   if (!plan) plan = executor_->plan(sizes);
-  plan->enqueue(from, to, {});
+  plan->enqueue({from, to});
   Bindings settled = plan->finish();
   settled.insert(sizes.begin(), sizes.end());
 

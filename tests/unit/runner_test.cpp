@@ -1,4 +1,4 @@
-#include "compiler/context.h"
+#include "compiler/runner.h"
 
 #include <gtest/gtest.h>
 
@@ -12,13 +12,15 @@ struct Record {
   int plans_made = 0;
   int plans_alive = 0;
   Stream stream;
+ Call::Mode mode{};
 };
 
 class RecordingPlan : public Plan {
  public:
   explicit RecordingPlan(Record& record) : record_(record) { ++record.plans_made, ++record.plans_alive; }
   ~RecordingPlan() override { --record_.plans_alive; }
-  void enqueue(std::span<const Buffer>, std::span<const Buffer>, Stream stream) override { record_.stream = stream; }
+  void enqueue(const Call& call) override { record_.stream = call.stream, record_.mode = call.mode; }
+ int64_t working_bytes() const override { return 0; }
   Bindings finish() override { return {}; }
   std::vector<double> profile() override { return {}; }
 
@@ -35,8 +37,9 @@ class RecordingDevice : public Backend, public Program, public Executor {
   Target target(Precision) const override { return {}; }
   std::unique_ptr<Program> compile(const Graph&, const CompileSettings&) override { return nullptr; }
   std::shared_ptr<void> allocate(int64_t bytes, Stream) override { return allocate_host(bytes); }
-  void copy(Buffer, Buffer, int64_t) override {}
-  std::unique_ptr<Executor> make_executor() const override { return std::make_unique<RecordingDevice>(record_); }
+  std::shared_ptr<void> reserve(int64_t bytes) override { return allocate_host(bytes); }
+ void copy(Buffer, Buffer, int64_t) override {}
+  std::unique_ptr<Executor> make_executor(Allocator) const override { return std::make_unique<RecordingDevice>(record_); }
   std::vector<StepDescription> steps() const override { return {}; }
   std::unique_ptr<Plan> plan(const Bindings&) override { return std::make_unique<RecordingPlan>(record_); }
 
@@ -44,30 +47,30 @@ class RecordingDevice : public Backend, public Program, public Executor {
   Record& record_;
 };
 
-class ContextTest : public testing::Test {
+class RunnerTest : public testing::Test {
  protected:
   Tensor run(int64_t length, int device = kHost, void* stream = nullptr) {
     std::vector<float> x(length);
     const Argument input{"x", x.data(), DType::F32, device, {&length, 1}};
-    return context_.run({{&input, 1}, {}, stream}).at(0);
+    return runner_.run({{&input, 1}, {}, stream}).at(0);
   }
 
   Record record_;
   RecordingDevice device_{record_};
   Signature signature_{*parse_graph("%x = input \"x\" f32[n]\n%y = negate %x\noutput \"y\" %y")};
-  Context context_{signature_, device_, device_};
+  Runner runner_{signature_, device_, device_, allocate_host};
 };
 
-TEST_F(ContextTest, KeepsTheMostRecentlyUsedPlans) {
+TEST_F(RunnerTest, KeepsTheMostRecentlyUsedPlans) {
   for (int length = 1; length <= 1000; ++length) {
     run(0);
     EXPECT_EQ(run(length).shape(), Integers{length});
   }
   EXPECT_EQ(record_.plans_made, 1001);
-  EXPECT_EQ(record_.plans_alive, Context::kMostPlans);
+  EXPECT_EQ(record_.plans_alive, Runner::kMostPlans);
 }
 
-TEST_F(ContextTest, OutputsAndStreamsFollowTheInputs) {
+TEST_F(RunnerTest, OutputsAndStreamsFollowTheInputs) {
   EXPECT_EQ(run(2).device(), kHost);
   EXPECT_EQ(record_.stream, std::nullopt);
   EXPECT_EQ(run(2, 0).device(), 0);

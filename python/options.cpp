@@ -1,0 +1,100 @@
+#include "options.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+namespace kiln::python {
+namespace {
+
+/// Runs Python code for the library, which no exception may enter.
+template <typename Work>
+void call_back(const char* caller, const Work& work) {
+  const nb::gil_scoped_acquire locked;
+  try {
+    work();
+  } catch (nb::python_error& error) {
+    // Ctrl-C lands in whatever Python code runs first, so it is raised again for the caller.
+    if (error.matches(PyExc_KeyboardInterrupt)) return PyErr_SetInterrupt();
+    error.discard_as_unraisable(caller);
+  }
+}
+
+void log_to_python(void* /*user*/, kiln_severity severity, const char* message) {
+  static constexpr std::array kLevels{"debug", "info", "info", "warning"};
+  call_back("tensorkiln's log", [&] {
+    nb::module_::import_("logging").attr("getLogger")("tensorkiln").attr(kLevels.at(severity))(decode(message));
+  });
+}
+
+/// `user` is the tuple (allocate, free).
+void* allocate_in_python(void* user, size_t bytes) {
+  void* memory = nullptr;
+  call_back("tensorkiln's allocator", [&] {
+    const nb::object address = nb::handle(static_cast<PyObject*>(user))[0](bytes);
+    if (!address.is_none()) memory = PyLong_AsVoidPtr(address.ptr());
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  });
+  return memory;
+}
+
+void free_in_python(void* user, void* memory) {
+  call_back("tensorkiln's allocator", [&] {
+    const nb::error_scope pending;  // An engine may be collected while an exception is on its way.
+    nb::handle(static_cast<PyObject*>(user))[1](reinterpret_cast<uintptr_t>(memory));
+  });
+}
+
+}  // namespace
+
+PythonOptions::PythonOptions(nb::dict keywords) : keywords_(std::move(keywords)) {
+  options_.device = text("device");
+  options_.precision = text("precision");
+  read_profiles();
+  read_samples();
+  options_.strategy = text("strategy");
+  options_.strict = value<bool>("strict") ? 1 : 0;
+  options_.threads = value<int32_t>("threads");
+  options_.memory_limit = value<int64_t>("memory_limit");
+  if (const auto functions = value<nb::object>("allocator"))
+    options_.allocator = {allocate_in_python, free_in_python, functions.ptr()};
+  options_.cache_dir = text("cache_dir");
+  options_.log = log_to_python;
+}
+
+const char* PythonOptions::text(const char* name) const {
+  const auto given = value<nb::object>(name);
+  if (!given) return nullptr;
+  return nb::isinstance<nb::bytes>(given) ? nb::bytes(given).c_str() : nb::str(given).c_str();
+}
+
+void PythonOptions::read_profiles() {
+  using Profile = std::vector<std::tuple<std::string, Sizes, Sizes, Sizes>>;
+  std::vector<kiln_profile> profiles;
+  for (const Profile& profile : keep(value<std::vector<Profile>>("profiles"))) {
+    std::vector<kiln_shape_range> ranges;
+    for (const auto& [name, minimum, optimum, maximum] : profile) {
+      if (minimum.size() != optimum.size() || maximum.size() != optimum.size())
+        throw Error("the three shapes in the profile of input \"" + name + "\" must have one rank");
+      ranges.push_back({name.c_str(), optimum.size(), minimum.data(), optimum.data(), maximum.data()});
+    }
+    profiles.push_back({keep(ranges).data(), ranges.size()});
+  }
+  options_.profiles = keep(profiles).data();
+  options_.profile_count = profiles.size();
+}
+
+void PythonOptions::read_samples() {
+  std::vector<kiln_sample> samples;
+  for (const nb::object& sample : value<std::vector<nb::object>>("samples")) {
+    const std::vector<Array>& arrays = keep(Arguments({}, sample, nb::none(), std::nullopt)).inputs();
+    samples.push_back({arrays.data(), arrays.size()});
+  }
+  options_.samples = keep(samples).data();
+  options_.sample_count = samples.size();
+}
+
+}  // namespace kiln::python

@@ -1,0 +1,63 @@
+// The C API's options.
+#include "api/handles.h"
+
+namespace kiln {
+namespace {
+
+Profile to_profile(const kiln_profile& given) {
+  Profile profile;
+  for (const kiln_shape_range& range : required_list(given.ranges, given.range_count, "ranges")) {
+    const auto shape = [&](const int64_t* sizes, std::string_view name) {
+      const auto list = required_list(sizes, range.rank, name);
+      return Integers(list.begin(), list.end());
+    };
+    profile[required(range.name, "name")] = {shape(range.minimum, "minimum"), shape(range.optimum, "optimum"),
+                                             shape(range.maximum, "maximum")};
+  }
+  return profile;
+}
+
+Sample to_sample(const kiln_sample& given) {
+  Sample sample;
+  for (const kiln_array& array : required_list(given.inputs, given.input_count, "inputs"))
+    sample[required(array.name, "name")] = to_argument(array).borrow();
+  return sample;
+}
+
+Allocator to_allocator(const kiln_allocator& given) {
+  required(given.free, "allocator.free");
+  return [given](int64_t bytes) {
+    void* address = given.allocate(given.user, std::max<int64_t>(bytes, 1));
+    if (address == nullptr) throw OutOfMemory(format("out of memory: the allocator refused {} bytes", bytes));
+    std::shared_ptr<void> memory(address, [given](void* freed) { given.free(given.user, freed); });
+    if (reinterpret_cast<uintptr_t>(address) % 256 != 0) fail("the allocator's memory must be aligned to 256 bytes");
+    return memory;
+  };
+}
+
+}  // namespace
+
+EngineOptions to_options(const kiln_options* chosen) {
+  const kiln_options given = chosen == nullptr ? kiln_options{} : *chosen;
+  EngineOptions options;
+  if (given.device != nullptr) options.device = given.device;
+  if (given.precision != nullptr) options.precision = parse_precision(given.precision);
+  for (const kiln_profile& profile : required_list(given.profiles, given.profile_count, "profiles"))
+    options.profiles.push_back(to_profile(profile));
+  for (const kiln_sample& sample : required_list(given.samples, given.sample_count, "samples"))
+    options.samples.push_back(to_sample(sample));
+  if (given.strategy != nullptr) options.strategy = given.strategy;
+  options.strict = given.strict != 0;
+  options.threads = given.threads;
+  options.memory_limit = given.memory_limit;
+  if (given.allocator.allocate != nullptr) options.allocator = to_allocator(given.allocator);
+  if (given.cache_dir != nullptr) options.cache_folder = given.cache_dir;
+  if (given.log != nullptr) {
+    options.log = [log = given.log, user = given.log_user](Severity severity, const std::string& message) {
+      log(user, static_cast<kiln_severity>(severity), message.c_str());
+    };
+  }
+  return options;
+}
+
+}  // namespace kiln

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/engine_file.h"
+
+namespace kiln {
+
+/// Typical inputs, by name. They borrow the caller's memory for the build alone, and may have shapes but no elements.
+using Sample = std::map<std::string, Tensor>;
+
+struct EngineOptions {
+  std::string device = "auto";
+  /// These replace an engine file's own.
+  std::optional<Precision> precision;
+  std::vector<Profile> profiles;
+  bool strict = false;
+
+  std::vector<Sample> samples;
+  std::string strategy;  ///< How samples become profiles: see profiles.h.
+  int threads = 0;
+  int64_t memory_limit = 0;  ///< On the working memory of all runs together. Zero for none.
+  Allocator allocator;       ///< If empty, the back end's own.
+  /// With no value, the default folder. Empty text for none.
+  std::optional<std::string> cache_folder;
+  Log log = [](Severity, const std::string&) {};
+};
+
+}  // namespace kiln

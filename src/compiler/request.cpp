@@ -1,0 +1,34 @@
+#include "compiler/request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace kiln {
+
+void Argument::check_room(const Port& port, std::string_view role, std::span<const int64_t> wanted) const {
+  const bool is_flat = shape.size() == 1;
+  if (dtype == port.type.dtype && (is_flat ? shape[0] >= element_count(wanted) : std::ranges::equal(shape, wanted)))
+    return;
+  const std::string_view advice = dtype != port.type.dtype ? ""
+                                  : element_count(shape) < element_count(wanted)
+                                      ? ", so it is too small"
+                                      : ". To use only the start of it, pass it flat";
+  fail("the array for {} \"{}\" is {}{}, but these inputs need {}{}{}", role, port.name, dtype, bracketed(shape),
+       port.type.dtype, bracketed(wanted), advice);
+}
+
+void arrange(std::span<const Argument> arguments, std::span<const Port> ports, std::string_view role,
+             std::vector<const Argument*>& arranged) {
+  arranged.assign(ports.size(), nullptr);
+  for (size_t given = 0; given < arguments.size(); ++given) {
+    const Argument& argument = arguments[given];
+    const size_t position = argument.name == nullptr ? given : find_port(ports, argument.name, given, role);
+    if (position >= ports.size()) fail("{} {}s were given, but the model has {}", arguments.size(), role, ports.size());
+    if (std::exchange(arranged[position], &argument) != nullptr)
+      fail("{} \"{}\" is given twice", role, ports[position].name);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,119 @@
+#include "compiler/variant.h"
+
+#include <algorithm>
+
+#include "compiler/budget.h"
+#include "compiler/build_cache.h"
+#include "compiler/profiles.h"
+#include "ir/region.h"
+#include "ir/text.h"
+#include "passes/pipeline.h"
+
+namespace kiln {
+namespace {
+
+std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& backend, const Log& log) {
+  log(Severity::Progress, "fusing the graph into steps");
+  std::unique_ptr<Graph> graph = file.graph();
+  Target target = backend.target(file.precision);
+  if (!file.profiles.empty()) target.optimum = choose_optima(Signature(*graph), file.profiles).front();
+  lower(*graph, target);
+  return graph;
+}
+
+int64_t bytes_moved(const Region& region, const Bindings& sizes) {
+  const auto count = [&](Value value) { return value.count().range(sizes).high; };
+  int64_t bytes = 0;
+  for (const Value output : region.node().outputs()) bytes += count(output) * byte_size(output.dtype());
+  for (const Value input : region.body().inputs()) {
+    int64_t read = 0;  // A Gather or Slice reads only what it gives.
+    for (const Node* user : input.users()) {
+      read += count(user->op() == Op::Gather || user->op() == Op::Slice ? user->output() : input);
+    }
+    bytes +=
+        (input.users().empty() ? count(input) : std::min(read, count(input))) * byte_size(region.outer(input).dtype());
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Facilities::Facilities(std::shared_ptr<Backend> opened, EngineOptions given)
+    : backend(std::move(opened)), options(std::move(given)), working_memory(options.allocator) {
+  if (!working_memory) working_memory = [backend = backend](int64_t bytes) { return backend->reserve(bytes); };
+  if (options.memory_limit > 0) working_memory = limited(working_memory, options.memory_limit);
+}
+
+/// Holds a runner for one run.
+class Variant::Lease {
+ public:
+  explicit Lease(const Variant& variant) : variant_(variant) {
+    if (const std::lock_guard lock(variant.mutex_); !variant.idle_.empty()) {
+      held_.splice(held_.begin(), variant.idle_, variant.idle_.begin());
+    }
+    if (held_.empty()) held_.push_back(variant.make_runner());
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::lock_guard lock(variant_.mutex_);
+    variant_.idle_.splice(variant_.idle_.begin(), held_);
+  }
+
+  Runner* operator->() { return held_.front().get(); }
+
+ private:
+  const Variant& variant_;
+  Runners held_;
+};
+
+Variant::Variant(EngineFile file, Facilities facilities)
+    : file_(std::move(file)),
+      facilities_(std::move(facilities)),
+      lowered_(lowered_graph(file_, *facilities_.backend, facilities_.options.log)),
+      signature_(*lowered_, file_.options.contains("strict") ? file_.profiles : std::vector<Profile>()) {
+  const EngineOptions& options = facilities_.options;
+  const std::vector<Bindings> optima = choose_optima(signature_, file_.profiles);
+  optimum_ = optima.front();
+  options.log(Severity::Progress, "compiling the steps");
+  BuildCache cache(file_.cache, options.cache_folder.value_or(default_cache_folder()));
+  program_ = facilities_.backend->compile(*lowered_, {.precision = file_.precision,
+                                                      .optimum = optimum_,
+                                                      .other_optima = {optima.begin() + 1, optima.end()},
+                                                      .threads = options.threads,
+                                                      .cache = &cache,
+                                                      .log = options.log,
+                                                      .weight_memory = options.allocator});
+  cache.trim();
+}
+
+std::unique_ptr<Runner> Variant::make_runner() const {
+  return std::make_unique<Runner>(signature_, *facilities_.backend, *program_, facilities_.working_memory, [this] {
+    Runners idle;  // Freed after the lock is released.
+    const std::lock_guard lock(mutex_);
+    idle.swap(idle_);
+  });
+}
+
+std::vector<Tensor> Variant::run(const Request& request) const { return Lease(*this)->run(request); }
+
+int64_t Variant::working_bytes(const Request& request) const {
+  return Lease(*this)->prepare(request).plan->working_bytes();
+}
+
+std::vector<StepCost> Variant::profile(const Request& request) const {
+  const auto [sizes, milliseconds] = Lease(*this)->profile(request);
+  std::vector<StepCost> costs;
+  for (const StepDescription& step : steps()) {
+    const Region region(*step.node);
+    costs.push_back({milliseconds.at(costs.size()), bytes_moved(region, sizes), region.operations().range(sizes).high});
+  }
+  return costs;
+}
+
+std::string Variant::graph_text(bool lowered) const {
+  constexpr TextOptions kReadable{.bodies = false};
+  return lowered ? to_text(*lowered_, kReadable) : to_text(*file_.graph(), kReadable);
+}
+
+}  // namespace kiln

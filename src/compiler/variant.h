@@ -1,0 +1,63 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "compiler/options.h"
+#include "compiler/runner.h"
+
+namespace kiln {
+
+struct StepCost {
+  double milliseconds;
+  int64_t bytes;  ///< Read and written, counting each element once.
+  int64_t operations;
+};
+
+/// What an engine's variants have in common.
+struct Facilities {
+  Facilities(std::shared_ptr<Backend> opened, EngineOptions given);
+
+  std::shared_ptr<Backend> backend;
+  EngineOptions options;
+  Allocator working_memory;  ///< Within the limit.
+};
+
+/// One canonical graph with one set of weights, compiled for one device. Every method is thread-safe.
+class Variant {
+ public:
+  Variant(EngineFile file, Facilities facilities);
+
+  /// Runs on an idle runner, or on a new one if all are busy.
+  std::vector<Tensor> run(const Request& request) const;
+  /// Runs, then times each of `steps()`.
+  std::vector<StepCost> profile(const Request& request) const;
+  /// The working memory that a run takes.
+  int64_t working_bytes(const Request& request) const;
+  /// The variant must outlive it.
+  std::unique_ptr<Runner> make_runner() const;
+
+  const EngineFile& file() const { return file_; }
+  const Signature& signature() const { return signature_; }
+  const Bindings& optimum() const { return optimum_; }
+  std::vector<StepDescription> steps() const { return program_->steps(); }
+  /// The canonical or the lowered graph, for people to read.
+  std::string graph_text(bool lowered) const;
+
+ private:
+  class Lease;
+  using Runners = std::list<std::unique_ptr<Runner>>;
+
+  EngineFile file_;
+  Facilities facilities_;
+  std::unique_ptr<Graph> lowered_;
+  Signature signature_;
+  Bindings optimum_;
+  std::unique_ptr<Program> program_;
+  mutable std::mutex mutex_;  // Guards idle_, and is never held during a run.
+  mutable Runners idle_;      // The most recently used first.
+};
+
+}  // namespace kiln
