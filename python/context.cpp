@@ -30,7 +30,7 @@ class PythonContext {
     for (const bool is_output : {false, true}) {
       const nb::handle arrays = is_output ? outputs : inputs;
       if (arrays.is_none()) continue;
-      for (const auto [name, object] : nb::dict(helper("as_dict")(arrays))) {
+      for (const auto [name, object] : nb::borrow<nb::dict>(helper("as_dict")(arrays))) {
         Bound bound = view(name, object, is_output);
         is_output ? context_.bind_output(bound.array) : context_.bind_input(bound.array);
         (is_output ? outputs_ : inputs_).insert_or_assign(bound.array.name, std::move(bound));

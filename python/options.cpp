@@ -57,6 +57,8 @@ PythonOptions::PythonOptions(nb::dict keywords) : keywords_(std::move(keywords))
   read_samples();
   options_.strategy = text("strategy");
   options_.strict = value<bool>("strict") ? 1 : 0;
+  options_.signature = text("signature");
+  options_.tags = text("tags");
   options_.threads = value<int32_t>("threads");
   options_.memory_limit = value<int64_t>("memory_limit");
   if (const auto functions = value<nb::object>("allocator"))

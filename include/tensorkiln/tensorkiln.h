@@ -128,6 +128,8 @@ typedef struct kiln_options {
   int32_t strict;       /* Whether to refuse shapes that are outside every profile. */
   int64_t memory_limit; /* In bytes, on the working memory of all the engine's runs together. By default none. */
   kiln_allocator allocator;
+  const char* signature; /* Of a SavedModel. By default the one that serves. */
+  const char* tags;      /* Of a SavedModel, separated by commas. By default "serve". */
 } kiln_options;
 
 /* Builds an engine from an ONNX, Paddle or TensorFlow model or an engine file. `options` may be NULL. */
@@ -196,7 +198,8 @@ typedef struct kiln_step_cost {
 
 /* Runs, then times each step. `costs` has room for the engine's steps. */
 KILN_API kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* request, kiln_step_cost* costs);
-/* The most working memory that one run takes, in bytes. It reads only the inputs' shapes, and values that are shapes. */
+/* The most working memory that one run takes, in bytes. It reads only the inputs' shapes, and values that are shapes.
+ */
 KILN_API kiln_status kiln_engine_memory(const kiln_engine* engine, const kiln_request* request, int64_t* bytes);
 /* Copies a host array to the engine's device. */
 KILN_API kiln_status kiln_engine_upload(const kiln_engine* engine, const kiln_array* array, kiln_tensor** tensor);
@@ -239,7 +242,8 @@ KILN_API kiln_status kiln_context_output_room(kiln_context* context, const char*
 KILN_API kiln_status kiln_context_enqueue(kiln_context* context, void* stream);
 /* The same for a request, as kiln_engine_run takes it, in place of the bindings. */
 KILN_API kiln_status kiln_context_submit(kiln_context* context, const kiln_request* request, kiln_tensor** results);
-/* Waits for the context's runs. A run that meets a bad index or an overflow makes this fail, or else a later enqueue. */
+/* Waits for the context's runs. A run that meets a bad index or an overflow makes this fail, or else a later enqueue.
+ */
 KILN_API kiln_status kiln_context_wait(kiln_context* context);
 
 #ifdef __cplusplus

@@ -36,6 +36,10 @@ class Options(TypedDict, total=False):
     """One of Range, Optimal, Range+Optimal and ImplicitBatchModeCompatible. By default Range, tuned for the median."""
     strict: bool | None
     """Whether to refuse shapes that are outside every profile."""
+    signature: str | None
+    """Of a SavedModel. By default the one that serves."""
+    tags: str | None
+    """Of a SavedModel, separated by commas. By default "serve"."""
     threads: int | None
     """For the CPU. By default every core that the process may use."""
     memory_limit: int | None
@@ -93,6 +97,8 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "samples": (_listed(as_dict), "is a list of {input: array}"),
     "strategy": (str, "is text"),
     "strict": (bool, "is True or False"),
+    "signature": (str, "is text"),
+    "tags": (str, "is text"),
     "threads": (_count(31), "must be a positive integer"),
     "memory_limit": (_count(63), "must be a positive integer, in bytes"),
     "allocator": (_allocator, "has the methods allocate(size) and free(address)"),

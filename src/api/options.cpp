@@ -48,6 +48,8 @@ EngineOptions to_options(const kiln_options* chosen) {
     options.samples.push_back(to_sample(sample));
   if (given.strategy != nullptr) options.strategy = given.strategy;
   options.strict = given.strict != 0;
+  if (given.signature != nullptr) options.signature = given.signature;
+  if (given.tags != nullptr) options.tags = given.tags;
   options.threads = given.threads;
   options.memory_limit = given.memory_limit;
   if (given.allocator.allocate != nullptr) options.allocator = to_allocator(given.allocator);

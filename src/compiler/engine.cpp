@@ -28,7 +28,7 @@ Log throttled(Log log) {
 }
 
 EngineFile import_model(const std::string& path, const EngineOptions& options) {
-  const std::unique_ptr<Graph> graph = import_graph(path, options.profiles);
+  const std::unique_ptr<Graph> graph = import_graph(path, options);
   options.log(Severity::Progress, "simplifying the graph");
   canonicalize(*graph);
   return EngineFile::from_graph(*graph);
@@ -38,7 +38,8 @@ EngineFile import_model(const std::string& path, const EngineOptions& options) {
 std::unique_ptr<Engine> build(const std::string& path, bool is_engine, EngineOptions options) {
   const Clock::time_point start = Clock::now();
   if (options.threads < 0) fail("threads is {}. Use a positive number, or 0 for every core", options.threads);
-  if (options.memory_limit < 0) fail("memory_limit is {}. Use a number of bytes, or 0 for no limit", options.memory_limit);
+  if (options.memory_limit < 0)
+    fail("memory_limit is {}. Use a number of bytes, or 0 for no limit", options.memory_limit);
   std::ranges::copy(profiles_of(options.samples, options.strategy), std::back_inserter(options.profiles));
   options.log = throttled(std::move(options.log));
   const std::shared_ptr<Backend> backend = open_backend(options.device, options.log);
@@ -54,7 +55,8 @@ EngineFile with_options(EngineFile file, const EngineOptions& options) {
   file.precision = options.precision.value_or(file.precision);
   if (!options.profiles.empty()) file.profiles = options.profiles;
   if (options.strict) file.options["strict"] = "1";
-  if (options.strict && file.profiles.empty()) fail("strict needs profiles or samples, to say which shapes are allowed");
+  if (options.strict && file.profiles.empty())
+    fail("strict needs profiles or samples, to say which shapes are allowed");
   return file;
 }
 

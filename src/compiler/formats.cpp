@@ -28,11 +28,11 @@ InputRanks ranks_in(const std::vector<Profile>& profiles) {
 
 }  // namespace
 
-std::unique_ptr<Graph> import_graph(const std::string& path, const std::vector<Profile>& profiles) {
+std::unique_ptr<Graph> import_graph(const std::string& path, const EngineOptions& options) {
   for (const Format& format : kFormats) {
     if (format.claims(path)) return format.import(path);
   }
-  if (is_tensorflow_model(path)) return import_tensorflow(path, ranks_in(profiles));
+  if (is_tensorflow_model(path)) return import_tensorflow(path, ranks_in(options.profiles));
   return import_onnx(path);  // Download caches keep files under names that say nothing.
 }
 

@@ -22,6 +22,9 @@ struct EngineOptions {
 
   std::vector<Sample> samples;
   std::string strategy;  ///< How samples become profiles: see profiles.h.
+  /// Which function of a SavedModel to take. Empty text for the one that serves.
+  std::string signature;
+  std::string tags;  ///< Separated by commas.
   int threads = 0;
   int64_t memory_limit = 0;  ///< On the working memory of all runs together. Zero for none.
   Allocator allocator;       ///< If empty, the back end's own.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,7 @@ struct Request {
   std::span<const Argument> outputs;
   /// A CUstream. Null is the legacy default stream, or a private one where every array is on the host.
   void* stream = nullptr;
+  std::function<bool()> is_cancelled;  ///< May be empty.
 };
 
 /// Puts each argument at its port's position, and null at the others. `role` is "input" or "output".

@@ -75,7 +75,7 @@ Runner::Execution Runner::attempt(const Request& request, bool waits) {
   }
 
   is_captured_ = is_captured_ || mode == Call::Mode::Captured;
-  const Call call{input_buffers_, output_buffers_, stream, mode, std::cref(provide)};
+  const Call call{input_buffers_, output_buffers_, stream, mode, std::cref(provide), request.is_cancelled};
   prepared.plan->enqueue(call);
   if (mode == Call::Mode::Awaited) settle(prepared, prepared.plan->finish(), execution);
   return execution;
@@ -84,7 +84,9 @@ Runner::Execution Runner::attempt(const Request& request, bool waits) {
 Call::Mode Runner::choose_mode(const Request& request, bool waits, int home) const {
   const bool is_capturing = backend_.is_capturing(request.stream);
   if (waits && !is_capturing) return Call::Mode::Awaited;
-  const auto ends_on_host = [&](const Argument* output) { return (output != nullptr ? output->device : home) == kHost; };
+  const auto ends_on_host = [&](const Argument* output) {
+    return (output != nullptr ? output->device : home) == kHost;
+  };
   const char* obstacle = waits ? "this call waits for its results. Enqueue it on an execution context"
                          : !program_.is_asynchronous() || signature_.awaits_sizes()
                              ? "the host must read what the model computes while it runs"

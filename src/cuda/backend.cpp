@@ -67,6 +67,22 @@ class CudaBackend final : public Backend {
     copy_memory(to.data, from.data, bytes);
   }
 
+  void enqueue_copy(Buffer to, Buffer from, int64_t bytes, void* stream) override {
+    if (bytes == 0) return;
+    const CurrentContext current(device_.context);
+    KILN_CUDA(cuMemcpyAsync, device_address(to.data), device_address(from.data), bytes, static_cast<CUstream>(stream));
+  }
+
+  std::shared_ptr<void> make_stream() override {
+    const CurrentContext current(device_.context);
+    return cuda::make_stream();
+  }
+
+  void wait(void* stream) override {
+    const CurrentContext current(device_.context);
+    KILN_CUDA(cuStreamSynchronize, static_cast<CUstream>(stream));
+  }
+
   void synchronize() override {
     const CurrentContext current(device_.context);
     synchronize_context();

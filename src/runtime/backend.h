@@ -37,12 +37,6 @@ class OutOfMemory : public Failure {
   using Failure::Failure;
 };
 
-/// A value did not fit the type that the precision stores it in, so the run's outputs are wrong.
-class Overflow : public Failure {
- public:
-  using Failure::Failure;
-};
-
 /// One run of a plan.
 struct Call {
   enum class Mode {
@@ -58,6 +52,8 @@ struct Call {
   Mode mode = Mode::Awaited;
   /// Gives the memory for an open output. It is called once for each, before `finish` returns.
   std::function<Buffer(size_t output, const Integers& shape)> allocate_output;
+  /// May be empty. A plan that can run without end asks it now and then, and fails if it says so.
+  std::function<bool()> is_cancelled;
 };
 
 class Plan {
@@ -86,7 +82,7 @@ class Executor {
 };
 
 struct StepDescription {
-  const Node* node;    ///< The Fused node.
+  const Node* node;    ///< The Fused node, or one of control flow.
   std::string method;  ///< What runs it, such as "cublaslt".
 };
 
@@ -114,7 +110,7 @@ struct CompileSettings {
   /// The sizes to tune for. Every symbol is bound: a profile's optimum, or a guess.
   Bindings optimum;
   std::vector<Bindings> other_optima;  ///< Those of further profiles.
-  int threads = 0;  ///< Zero for every core that the process may use.
+  int threads = 0;                     ///< Zero for every core that the process may use.
   Cache* cache = nullptr;
   Log log;
   Allocator weight_memory;  ///< On a GPU. If empty, the back end's own.
@@ -140,6 +136,11 @@ class Backend {
   virtual bool is_capturing(void* /*stream*/) const { return false; }
   /// Copies within or between the host and the device, and waits.
   virtual void copy(Buffer to, Buffer from, int64_t bytes) = 0;
+  /// The same in the order of a CUstream. Pageable host memory may be reused as soon as it returns.
+  virtual void enqueue_copy(Buffer to, Buffer from, int64_t bytes, void* /*stream*/) { copy(to, from, bytes); }
+  /// A CUstream that does not synchronise with the legacy default stream. Null on the CPU.
+  virtual std::shared_ptr<void> make_stream() { return nullptr; }
+  virtual void wait(void* /*stream*/) {}
   /// Waits for the work on every stream of the device. Thread-safe.
   virtual void synchronize() {}
 };

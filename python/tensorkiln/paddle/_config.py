@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from .._engine import Engine, FilePath, Profile, Shape, compile
+from .._engine import Engine, compile
+from .._options import FilePath, Profile, Shape
 from .._error import Error
 from ._shape_ranges import read_ranges
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine import Engine, FilePath, Shape, compile
+from .._engine import Engine, compile
+from .._options import FilePath, Shape
 from .._error import Error
 from ._config import choose_precision, engine_path
 

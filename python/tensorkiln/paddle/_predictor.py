@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._engine import Engine, Port, Shape
+from .._engine import Engine, Port
+from .._options import Shape
 from .._error import Error
 from ._config import Config
 from ._shape_ranges import RangeCollector

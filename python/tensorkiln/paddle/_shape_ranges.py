@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._engine import Profile, Shape
+from .._options import Profile, Shape
 from .._error import Error
 
 FIELDS = ("min_shape", "opt_shape", "max_shape")
