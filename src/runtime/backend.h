@@ -116,6 +116,12 @@ struct CompileSettings {
   Allocator weight_memory;  ///< On a GPU. If empty, the back end's own.
 };
 
+/// Peak rates per second; zero if unknown.
+struct DeviceLimits {
+  double bytes = 0;
+  double operations = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -125,6 +131,7 @@ class Backend {
   virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;
   /// The same for libraries that are loaded on demand: each one's version, or why it cannot be loaded. It may be slow.
   virtual std::vector<std::pair<std::string, std::string>> describe_libraries() const { return {}; }
+  virtual DeviceLimits limits(Precision /*arithmetic*/, int /*threads*/) const { return {}; }
   virtual Target target(Precision precision) const = 0;
   /// `lowered` is in the form of ir/region.h. It and the back end outlive the program; the cache need not.
   virtual std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) = 0;
