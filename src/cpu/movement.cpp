@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <utility>
 
 #include "cpu/threads.h"
 #include "eval/movement.h"
@@ -177,7 +176,7 @@ void add_gather(Builder& builder, const Node& node) {
 }
 
 void add_scatter(Builder& builder, const Node& node) {
-  const DType dtype = builder.output_type(node.output());
+  const DType dtype = node.attributes().has("combine") ? node.output().dtype() : builder.output_type(node.output());
   const Array x = builder.view(node.input(0), dtype);
   const Array rows = builder.dense(node.input(1), node.input(1).dtype());
   const Array updates = builder.dense(node.input(2), dtype);
@@ -185,12 +184,7 @@ void add_scatter(Builder& builder, const Node& node) {
   add_padding(builder, x, x, result, {});
   builder.add(node.input(1).count(), [=, &node](const Bindings& sizes) -> Task {
     return [&node, rows = rows.at(sizes), updates = updates.at(sizes), result = result.at(sizes)](const Frame& frame) {
-      const int64_t bytes = result.strides[0] * byte_size(result.dtype);
-      const std::byte* from = updates.data(frame);
-      std::byte* to = result.data(frame);
-      for (const int64_t row : checked_indices(node, rows, result.shape[0], frame)) {
-        std::copy_n(std::exchange(from, from + bytes), bytes, to + row * bytes);
-      }
+      scatter_into(node, rows.borrow(frame), updates.borrow(frame), result.borrow(frame));
     };
   });
 }

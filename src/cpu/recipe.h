@@ -46,6 +46,10 @@ struct BoundArray {
   T* data(const Frame& frame) const {
     return reinterpret_cast<T*>(advanced(frame.places[place], offset * byte_size(dtype)));
   }
+  /// A dense array as a tensor that owns nothing.
+  Tensor borrow(const Frame& frame) const {
+    return {dtype, shape, std::shared_ptr<void>(std::shared_ptr<void>(), data(frame))};
+  }
 };
 
 /// The same at any sizes.

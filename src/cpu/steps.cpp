@@ -7,6 +7,7 @@
 #include "cpu/onednn.h"
 #include "cpu/product.h"
 #include "cpu/reduction.h"
+#include "cpu/selection.h"
 #include "cpu/window.h"
 #include "cpu/winograd.h"
 #include "eval/interpreter.h"
@@ -23,11 +24,7 @@ void add_scalar_anchor(Builder& builder, const Node& node) {
   builder.add(node.output().count(), [=, &node](const Bindings& sizes) -> Task {
     return [=, &node](const Frame& frame) {
       std::vector<Tensor> inputs;
-      for (const Array& operand : operands) {
-        const BoundArray bound = operand.at(sizes);
-        inputs.emplace_back(bound.dtype, bound.shape,
-                            std::shared_ptr<void>(std::shared_ptr<void>(), bound.data(frame)));
-      }
+      for (const Array& operand : operands) inputs.push_back(operand.at(sizes).borrow(frame));
       Bindings known = sizes;
       std::ranges::copy(evaluate(node, inputs, known).front().bytes(), result.at(sizes).data(frame));
     };
@@ -78,6 +75,10 @@ Recipe make_recipe(const Region& region, Context& context, void (*add_anchor)(Bu
       case Op::Scatter: add_scatter(builder, *node); break;
       case Op::NonZero: add_nonzero(builder, *node); break;
       case Op::CumSum: add_cumsum(builder, *node); break;
+      case Op::Sort:
+      case Op::Suppress:
+      case Op::RoiPool: add_selection(builder, *node); break;
+      case Op::Reinterpret: add_scalar_anchor(builder, *node); break;
       case Op::Reduce: add_reduce(builder, *node); break;
       default:
         if (is_anchor(*node)) add_anchor(builder, *node);

@@ -7,7 +7,9 @@ endif()
 set(CMAKE_BUILD_RPATH ${KILN_CUDA_RPATH})
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.h)
-list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/base/scalar.h)
+foreach(shared ordering roi_bins scalar)
+  list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/base/${shared}.h)
+endforeach()
 add_custom_command(
   OUTPUT embedded_headers.cpp
   COMMAND ${CMAKE_COMMAND} "-DFILES=${kernels}" -DOUTPUT=embedded_headers.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake

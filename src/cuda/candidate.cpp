@@ -72,8 +72,13 @@ Candidates list_candidates(const Problem& problem) {
     return problem.region.reductions().empty() ? loop_candidates(problem) : row_candidates(problem);
   switch (anchor->op()) {
     case Op::Pool: return loop_candidates(problem);
-    case Op::CumSum:
+    case Op::Sort:
+    case Op::Suppress:
+    case Op::RoiPool: return selection_candidates(problem);
     case Op::Scatter:
+      return (anchor->attributes().has("combine") ? selection_candidates : sequence_candidates)(problem);
+    case Op::CumSum:
+    case Op::Reinterpret:
     case Op::NonZero: return sequence_candidates(problem);
     default: return product_candidates(problem);
   }

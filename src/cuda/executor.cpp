@@ -69,7 +69,8 @@ struct Resources {
     if (bad_index != 0) {
       std::vector<std::string> suspects;
       for (const Node* node : setting.schedule.steps.at(bad_index - 1).region.body().nodes()) {
-        if (node->op() == Op::Gather || node->op() == Op::Scatter) suspects.push_back(to_string(node->origin()));
+        if (node->op() == Op::Gather || node->op() == Op::Scatter || node->op() == Op::RoiPool)
+          suspects.push_back(to_string(node->origin()));
       }
       fail("{}{}: an index is out of range. Check the inputs that it comes from", when, join(suspects, " or "));
     }
@@ -84,7 +85,7 @@ struct Resources {
   Scratch scratch;
   std::vector<GrowingMemory> pinned;  ///< For each slot: the way between a caller's host memory and its staging.
   int64_t count_bytes;
-  std::shared_ptr<void> counts;  ///< The sizes that depend on data, as the last run found them.
+  std::shared_ptr<void> counts;              ///< The sizes that depend on data, as the last run found them.
   std::set<std::shared_ptr<void>> captured;  ///< The memory and kernels that the caller's graphs refer to.
 };
 

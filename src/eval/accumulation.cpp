@@ -28,11 +28,12 @@ void reduce(Op op, const Tensor& x, const Tensor& result) {
 }
 
 template <typename T>
-void cumsum(const Tensor& x, int64_t axis, const Tensor& result) {
+void cumsum(Op op, const Tensor& x, int64_t axis, const Tensor& result) {
   const int64_t stride = dense_strides(x.shape())[axis];
   T* sums = result.data<T>();
   for (int64_t index = 0, count = x.count(); index < count; ++index) {
-    sums[index] = x.data<T>()[index] + (index / stride % x.shape()[axis] == 0 ? T(0) : sums[index - stride]);
+    const T element = x.data<T>()[index];
+    sums[index] = index / stride % x.shape()[axis] == 0 ? element : combine(op, sums[index - stride], element);
   }
 }
 
@@ -116,7 +117,7 @@ template <typename T>
 void accumulate_into(const Node& node, std::span<const Tensor> inputs, const Bindings& sizes, const Tensor& result) {
   switch (node.op()) {
     case Op::Reduce: return reduce<T>(node.attributes().op("combine"), inputs[0], result);
-    case Op::CumSum: return cumsum<T>(inputs[0], node.attributes().integer("axis"), result);
+    case Op::CumSum: return cumsum<T>(combiner_of(node), inputs[0], node.attributes().integer("axis"), result);
     case Op::MatMul: return matmul<T>(inputs[0], inputs[1], result);
     case Op::Pool: return pool<T>(node, sizes, inputs[0], result);
     default: return conv<T>(node, sizes, inputs[0], inputs[1], result);
@@ -124,6 +125,10 @@ void accumulate_into(const Node& node, std::span<const Tensor> inputs, const Bin
 }
 
 }  // namespace
+
+Op combiner_of(const Node& node) {
+  return node.attributes().has("combine") ? node.attributes().op("combine") : Op::Add;
+}
 
 DType accumulator_of(DType dtype) { return is_float(dtype) ? DType::F64 : dtype == DType::U64 ? dtype : DType::I64; }
 

@@ -5,6 +5,8 @@
 
 namespace kiln {
 
+/// The op that joins the elements: Add, unless the node says otherwise.
+Op combiner_of(const Node& node);
 /// The type in which elements of `dtype` accumulate: F64, I64 or U64.
 DType accumulator_of(DType dtype);
 

@@ -10,6 +10,7 @@
 #include "eval/control.h"
 #include "eval/elementwise.h"
 #include "eval/movement.h"
+#include "eval/selection.h"
 #include "eval/strided.h"
 #include "ir/control.h"
 
@@ -52,10 +53,9 @@ Tensor elementwise(Op op, std::span<const Tensor> inputs, DType dtype, const Int
 Tensor accumulate_widely(const Node& node, std::span<const Tensor> inputs, const Bindings& sizes) {
   const DType dtype = node.output().dtype();
   const DType wide = accumulator_of(dtype);
-  const Op combine = node.op() == Op::Reduce || node.op() == Op::Pool ? node.attributes().op("combine") : Op::Add;
   std::vector<Tensor> widened;
   for (const Tensor& input : inputs) widened.push_back(converted(input, wide));
-  return converted(accumulate(node, widened, converted(identity_of(combine, dtype), wide), sizes), dtype);
+  return converted(accumulate(node, widened, converted(identity_of(combiner_of(node), dtype), wide), sizes), dtype);
 }
 
 Tensor nonzero(const Node& node, const Tensor& x, Bindings& sizes) {
@@ -84,6 +84,14 @@ Tensor primitive(const Node& node, std::span<const Tensor> inputs, Bindings& siz
     case Op::Iota: {
       Tensor result(DType::I64, evaluate(type.shape, sizes));
       std::iota(result.data<int64_t>(), result.data<int64_t>() + result.count(), int64_t{0});
+      return result;
+    }
+    case Op::Reinterpret: return {type.dtype, inputs[0].shape(), inputs[0].storage()};
+    case Op::Sort:
+    case Op::Suppress:
+    case Op::RoiPool: {
+      Tensor result(type.dtype, evaluate(type.shape, sizes));
+      select_into(node, inputs, result, 0, result.shape()[0]);
       return result;
     }
     case Op::NonZero: return nonzero(node, inputs[0], sizes);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "eval/elementwise.h"
 #include "eval/strided.h"
 
 namespace kiln {
@@ -68,11 +69,7 @@ Tensor gather(const Node& node, const Tensor& x, const Tensor& indices, const In
 
 Tensor scatter(const Node& node, const Tensor& x, const Tensor& rows, const Tensor& updates) {
   Tensor result = expanded(x, x.shape());
-  const int64_t bytes = bytes_after(x, 0);
-  for (int64_t index = 0; index < rows.shape()[0]; ++index) {
-    const int64_t row = checked_index(node, rows.integer(index), x.shape()[0]);
-    std::memcpy(advanced(result.data(), row * bytes), advanced(updates.data(), index * bytes), bytes);
-  }
+  scatter_into(node, rows, updates, result);
   return result;
 }
 
@@ -108,6 +105,19 @@ int64_t checked_index(const Node& node, int64_t index, int64_t size) {
          size);
   }
   return index < 0 ? index + size : index;
+}
+
+void scatter_into(const Node& node, const Tensor& rows, const Tensor& updates, const Tensor& result) {
+  const int64_t bytes = bytes_after(result, 0), width = bytes / byte_size(result.dtype()), height = result.shape()[0];
+  const ElementwiseLoop combine = node.attributes().has("combine") ? elementwise_loop(node.attributes().op("combine"),
+                                                                                      result.dtype(), result.dtype())
+                                                                   : nullptr;
+  for (int64_t index = 0, count = rows.shape()[0]; index < count; ++index) {
+    const int64_t row = rows.dtype() == DType::I64 ? rows.data<int64_t>()[index] : rows.data<int32_t>()[index];
+    std::byte* to = advanced(result.data(), checked_index(node, row, height) * bytes);
+    const std::byte* from = advanced(updates.data(), index * bytes);
+    combine != nullptr ? combine(to, to, from, nullptr, width) : static_cast<void>(std::memcpy(to, from, bytes));
+  }
 }
 
 Tensor move_elements(const Node& node, std::span<const Tensor> inputs, const Bindings& sizes) {

@@ -36,7 +36,11 @@ class Inference {
       case Op::Conv:
       case Op::ConvTranspose: return {arithmetic_dtype(), conv()};
       case Op::Pool: return {arithmetic_dtype(), pool()};
-      case Op::CumSum: axis(attributes_.integer("axis")); return {arithmetic_dtype(), x().shape()};
+      case Op::CumSum: return cumsum();
+      case Op::Sort: return sort();
+      case Op::Suppress: return suppress();
+      case Op::RoiPool: return roi_pool();
+      case Op::Reinterpret: return reinterpret();
       case Op::Scatter: return scatter();
       case Op::NonZero: return nonzero();
       case Op::Recur: return recur();
@@ -273,7 +277,72 @@ class Inference {
     return slide(to_shape(attributes_.integers("extent")));
   }
 
+  Type cumsum() const {
+    axis(attributes_.integer("axis"));
+    if (attributes_.has("combine")) check_combine({Op::Multiply});
+    return {arithmetic_dtype(), x().shape()};
+  }
+
+  /// Kernels keep the positions that they sort in 32 bits.
+  void require_sortable(const Size& length) {
+    graph_.require(length, Relation::AtMost, INT32_MAX, "{} elements are too many to sort: the limit is {}");
+  }
+
+  Type sort() {
+    arithmetic_dtype();
+    attributes_.integer("descending");
+    const Size& length = per_axis(x().shape(), 2)[1];
+    const Size& count = per_axis(attributes_.sizes("count"), 1)[0];
+    require_sortable(length);
+    graph_.require(count, Relation::AtMost, length, "{} elements cannot be taken from an axis of {}");
+    return {DType::I64, {x().size(0), count}};
+  }
+
+  Type suppress() {
+    const Shape& shape = per_axis(inputs_[1].shape(), 2);
+    const std::vector<Type> types{
+        {DType::F32, {shape[0], shape[1], 4}}, {DType::Bool, shape}, {DType::F32, {}}, {DType::I64, {}}};
+    for (size_t index = 0; index < types.size(); ++index) require_type(inputs_[index], types[index]);
+    return {DType::Bool, shape};
+  }
+
+  Type roi_pool() {
+    check_combine({Op::Add, Op::Maximum});
+    const Size& count = per_axis(inputs_[2].shape(), 1)[0];
+    if (x().dtype() != DType::F32 && x().dtype() != DType::F64) fail("only floats can be pooled, not {}", x().dtype());
+    require_type(inputs_[1], {x().dtype(), {count, 4}});
+    require_type(inputs_[2], {DType::I64, {count}});
+    const Integers& bins = per_axis(attributes_.integers("extent"), 2);
+    const int64_t samples = attributes_.integer("samples");
+    if (std::min(bins[0], bins[1]) < 1 || std::max({bins[0], bins[1], samples}) > INT16_MAX || samples < -1) {
+      fail("a box cannot have {} bins of {} samples", bracketed(bins), samples);
+    }
+    return {x().dtype(), {count, bins[0], bins[1], per_axis(x().shape(), 4)[3]}};
+  }
+
+  void require_type(Value operand, const Type& type) {
+    if (operand.dtype() != type.dtype || operand.shape().size() != type.shape.size()) {
+      fail("{} is given {} where it takes {}", op_, operand.type(), type);
+    }
+    for (int index = 0; index < operand.rank(); ++index) {
+      agree(operand.size(index), type.shape[index], "an operand has the size {} where {} is needed");
+    }
+  }
+
+  Type reinterpret() const {
+    const DType dtype = attributes_.dtype();
+    if (byte_size(dtype) != byte_size(x().dtype()) || dtype == DType::Bool) {
+      fail("the bits of {} cannot be read as {}", x().dtype(), dtype);
+    }
+    return {dtype, x().shape()};
+  }
+
   Type scatter() {
+    if (attributes_.has("combine")) {
+      check_combine({Op::Add, Op::Multiply, Op::Minimum, Op::Maximum});
+      if (is_narrow_float(x().dtype())) fail("{} is for storage: cast it to f32 before {}", x().dtype(), op_);
+    }
+    require_sortable(inputs_[1].count());
     const Value updates = inputs_[2];
     if (x().rank() == 0 || updates.dtype() != x().dtype()) fail("{} cannot update {}", updates.type(), x().type());
     per_axis(updates.shape(), x().rank());

@@ -17,6 +17,21 @@ Value widen(Value x) { return is_narrow_float(x.dtype()) ? cast(x, DType::F32) :
 
 Value convert(Value x, DType dtype) { return widen(cast(x, dtype)); }
 
+Value reinterpret(Value x, DType dtype) {
+  const bool wraps = !is_float(x.dtype()) && !is_float(dtype) && byte_size(x.dtype()) == byte_size(dtype);
+  return wraps || x.dtype() == dtype ? cast(x, dtype) : make(x.graph(), Op::Reinterpret, {x}, {{"dtype", dtype}});
+}
+
+Value shift_bits(Value x, Value amount, bool left) {
+  if (!is_integer(x.dtype())) fail("only integers can be shifted, not {}", x.dtype());
+  // Powers wrap, so a large amount multiplies or divides by zero, and either gives zero.
+  const Value factor = binary(Op::Power, 2, amount);
+  if (left) return x * factor;
+  if (x.dtype() >= DType::U8) return x / factor;
+  // The complement of a negative number is natural, so that dividing it rounds down.
+  return select(less(x, 0), invert(invert(x) / factor), x / factor);
+}
+
 Value floor_modulo(Value a, Value b) {
   const std::optional<Shape> dividends = known_sizes(a);
   const std::optional<double> divisor = known_scalar(b);

@@ -15,6 +15,10 @@ inline Value is_nan(Value x) { return invert(equal(x, x)); }
 Value widen(Value x);
 /// A cast after which arithmetic can go on: to a 16-bit float, it rounds and widens again.
 Value convert(Value x, DType dtype);
+/// The same bits, as a type of the same width.
+Value reinterpret(Value x, DType dtype);
+/// A signed integer keeps its sign as it moves right. An amount that is negative or too large shifts every bit out.
+Value shift_bits(Value x, Value amount, bool left);
 
 /// The remainder that takes the sign of `b`.
 Value floor_modulo(Value a, Value b);

@@ -209,11 +209,15 @@ Value pool(Op combine, Value x, Integers extent, const Window& window) {
   return make(x.graph(), Op::Pool, {x}, std::move(attributes));
 }
 
-Value cumsum(Value x, int64_t axis) {
-  return make(x.graph(), Op::CumSum, {x}, {{"axis", int64_t{normalize_axis(axis, x.rank())}}});
+Value cumsum(Value x, int64_t axis, Op combine) {
+  Attributes attributes{{"axis", int64_t{normalize_axis(axis, x.rank())}}};
+  if (combine != Op::Add) attributes.set("combine", combine);
+  return make(x.graph(), Op::CumSum, {x}, std::move(attributes));
 }
 
-Value scatter(Value x, Value rows, Value updates) { return make(x.graph(), Op::Scatter, {x, rows, updates}); }
+Value scatter(Value x, Value rows, Value updates, std::optional<Op> combine) {
+  return make(x.graph(), Op::Scatter, {x, rows, updates}, combine ? Attributes{{"combine", *combine}} : Attributes());
+}
 
 Value nonzero(Value mask) {
   return make(mask.graph(), Op::NonZero, {mask},

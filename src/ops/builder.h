@@ -90,8 +90,10 @@ Value matmul(Value a, Value b);
 Value conv(Value x, Value filter, const Window& window, int64_t groups = 1);
 Value conv_transpose(Value x, Value filter, const Window& window, int64_t groups = 1);
 Value pool(Op combine, Value x, Integers extent, const Window& window);
-Value cumsum(Value x, int64_t axis);
-Value scatter(Value x, Value rows, Value updates);
+/// With Multiply, a running product.
+Value cumsum(Value x, int64_t axis, Op combine = Op::Add);
+/// The updates replace the rows, or are combined with them by Add, Multiply, Minimum or Maximum.
+Value scatter(Value x, Value rows, Value updates, std::optional<Op> combine = {});
 Value nonzero(Value mask);
 
 }  // namespace kiln

@@ -27,10 +27,9 @@ Value bring_inside(Value coordinate, Value last, Outside outside, bool align_cor
   return clamp(coordinate, 0, last);
 }
 
-std::vector<Tap> taps_along_axis(Value normalized, const Size& length, Interpolation interpolation, Outside outside,
+std::vector<Tap> taps_along_axis(Value coordinate, const Size& length, Interpolation interpolation, Outside outside,
                                  bool align_corners) {
-  const Value last = size_scalar(normalized.graph(), length - 1, normalized.dtype());
-  Value coordinate = align_corners ? (normalized + 1) * 0.5 * last : ((normalized + 1) * (last + 1) - 1) * 0.5;
+  const Value last = size_scalar(coordinate.graph(), length - 1, coordinate.dtype());
   const bool is_cubic = interpolation == Interpolation::Cubic;
   const bool is_nearest = interpolation == Interpolation::Nearest;
   if (!is_cubic) coordinate = bring_inside(coordinate, last, outside, align_corners);
@@ -46,21 +45,14 @@ std::vector<Tap> taps_along_axis(Value normalized, const Size& length, Interpola
   return taps;
 }
 
-}  // namespace
-
-Value grid_sample(Value x, Value grid, Interpolation interpolation, Outside outside, bool align_corners) {
+Value sample(Value x, const Values& coordinates, Interpolation interpolation, Outside outside, bool align_corners) {
   Graph& graph = x.graph();
   const int axes = x.rank() - 2;
-  if (axes < 1 || axes > 3 || grid.rank() != x.rank()) fail("the grid {} does not fit {}", grid.type(), x.type());
-  if (!is_float(x.dtype())) fail("only floats can be sampled, not {}", x.dtype());
-  graph.require(grid.size(0), Requirement::Relation::Equal, x.size(0), "the batch sizes {} and {} differ");
-  graph.require(grid.size(-1), Requirement::Relation::Equal, axes, "the points have {} coordinates for {} axes");
-
   // The cells are rows of the flattened image.
-  std::vector<Tap> corners{{positions_along(grid, 0), scalar(graph, 1, grid.dtype())}};
+  std::vector<Tap> corners{{positions_along(coordinates[0], 0), scalar(graph, 1, coordinates[0].dtype())}};
   for (int axis = 1; axis <= axes; ++axis) {
     const Value length = size_scalar(graph, x.size(axis));
-    const Value coordinate = slice_axis(grid, -1, axes - axis, 1);
+    const Value coordinate = coordinates.at(axis - 1);
     std::vector<Tap> extended;
     for (const Tap& tap : taps_along_axis(coordinate, x.size(axis), interpolation, outside, align_corners)) {
       for (const Tap& corner : corners)
@@ -75,6 +67,43 @@ Value grid_sample(Value x, Value grid, Interpolation interpolation, Outside outs
     sum = sum ? sum + term : term;
   }
   return sum;
+}
+
+}  // namespace
+
+Value sample_linearly(Value x, const Values& coordinates) {
+  return sample(x, coordinates, Interpolation::Linear, Outside::Zeros, false);
+}
+
+Value grid_sample(Value x, Value grid, Interpolation interpolation, Outside outside, bool align_corners) {
+  Graph& graph = x.graph();
+  const int axes = x.rank() - 2;
+  if (axes < 1 || axes > 3 || grid.rank() != x.rank()) fail("the grid {} does not fit {}", grid.type(), x.type());
+  if (!is_float(x.dtype())) fail("only floats can be sampled, not {}", x.dtype());
+  graph.require(grid.size(0), Requirement::Relation::Equal, x.size(0), "the batch sizes {} and {} differ");
+  graph.require(grid.size(-1), Requirement::Relation::Equal, axes, "the points have {} coordinates for {} axes");
+  Values coordinates;
+  for (int axis = 1; axis <= axes; ++axis) {
+    const Value shifted = slice_axis(grid, -1, axes - axis, 1) + 1;
+    const Value length = size_scalar(graph, x.size(axis), grid.dtype());
+    coordinates.push_back(align_corners ? shifted * 0.5 * (length - 1) : (shifted * length - 1) * 0.5);
+  }
+  return sample(x, coordinates, interpolation, outside, align_corners);
+}
+
+Value affine_grid(Value matrices, const Shape& spatial, bool align_corners) {
+  Graph& graph = matrices.graph();
+  const int axes = static_cast<int>(spatial.size());
+  if (matrices.rank() != 3) fail("the matrices must have rank 3, not {}", matrices.type());
+  const Values columns = split(unsqueeze(matrices, axes_between(1, axes + 1)), -1, Shape(axes + 1, 1));
+  Value grid = squeeze(columns.back(), {-1});
+  for (int axis = 0; axis < axes; ++axis) {
+    const Value cells = cast(iota(graph, spatial[axis]), matrices.dtype());
+    const Value length = size_scalar(graph, spatial[axis], matrices.dtype());
+    const Value steps = (align_corners ? cells * 2 / maximum(length - 1, 1) : (cells * 2 + 1) / length) - 1;
+    grid = grid + squeeze(columns[axes - 1 - axis], {-1}) * along_axis(steps, axis + 1, axes + 2);
+  }
+  return grid;
 }
 
 }  // namespace kiln

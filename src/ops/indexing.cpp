@@ -62,8 +62,6 @@ void require_shape(Value updates, const Shape& shape) {
   }
 }
 
-Value flattened(Value x) { return reshape(x, {x.count()}); }
-
 /// Brings positions outside [0, length) inside.
 Value fold_inside(Value positions, const Size& length, Border border) {
   const auto number = [&](const Size& size) { return size_scalar(positions.graph(), size); };
@@ -76,6 +74,15 @@ Value fold_inside(Value positions, const Size& length, Border border) {
   const Value period = number(length * 2 - 2);
   const Value phase = binary(Op::Remainder, absolute(positions), period);
   return minimum(phase, period - phase);
+}
+
+Value running(Op combine, Value x, int axis, bool exclusive, bool reverse) {
+  if (reverse) return flip(running(combine, flip(x, axis), axis, exclusive, false), axis);
+  const Value inclusive = cumsum(x, axis, combine);
+  if (!exclusive) return inclusive;
+  Shape before(x.rank(), 0);
+  before[axis] = 1;
+  return slice_axis(pad(inclusive, before, Shape(x.rank(), 0), combine == Op::Add ? 0 : 1), axis, 0, x.size(axis));
 }
 
 }  // namespace
@@ -117,18 +124,19 @@ Value gather_nd(Value x, Value indices, int64_t batch_axes) {
   return gather(rows.table, rows.places, 0);
 }
 
-Value scatter_elements(Value x, Value indices, Value updates, int64_t axis) {
+Value scatter_elements(Value x, Value indices, Value updates, int64_t axis, std::optional<Op> combine) {
   require_shape(updates, indices.shape());
   const Value places = element_places(x, indices, normalize_axis(axis, x.rank()));
-  return reshape(scatter(flattened(x), flattened(places), flattened(updates)), x.shape());
+  return reshape(scatter(flattened(x), flattened(places), flattened(updates), combine), x.shape());
 }
 
-Value scatter_nd(Value x, Value indices, Value updates) {
+Value scatter_nd(Value x, Value indices, Value updates, std::optional<Op> combine) {
   const Rows rows = rows_at(x, indices, 0);
   Shape shape = rows.places.shape();
   shape.insert(shape.end(), rows.table.shape().begin() + 1, rows.table.shape().end());
   require_shape(updates, shape);
-  return reshape(scatter(rows.table, flattened(rows.places), merge_axes(updates, 0, rows.places.rank())), x.shape());
+  return reshape(scatter(rows.table, flattened(rows.places), merge_axes(updates, 0, rows.places.rank()), combine),
+                 x.shape());
 }
 
 Value nonzero_coordinates(Value x) {
@@ -161,12 +169,17 @@ Value triangle(Value x, Value diagonal, bool upper) {
 }
 
 Value running_sum(Value x, int64_t axis, bool exclusive, bool reverse) {
-  if (reverse) return flip(running_sum(flip(x, axis), axis, exclusive, false), axis);
-  if (!exclusive) return cumsum(x, axis);
-  const int along = normalize_axis(axis, x.rank());
-  Shape before(x.rank(), 0);
-  before[along] = 1;
-  return slice_axis(pad(cumsum(x, along), before, Shape(x.rank(), 0)), along, 0, x.size(along));
+  return running(Op::Add, x, normalize_axis(axis, x.rank()), exclusive, reverse);
+}
+
+Value running_product(Value x, int64_t axis, bool exclusive, bool reverse) {
+  return running(Op::Multiply, x, normalize_axis(axis, x.rank()), exclusive, reverse);
+}
+
+Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis) {
+  const Value steps = positions_along(x, time_axis);
+  const Value ends = one_for_each(cast(lengths, DType::I64), x, batch_axis, "list of lengths");
+  return gather_elements(x, expand(select(less(steps, ends), ends - 1 - steps, steps), x.shape()), time_axis);
 }
 
 Value pad_from_within(Value x, const Shape& before, const Shape& after, Border border) {

@@ -14,9 +14,9 @@ Value arange(Value start, Value limit, Value step);
 Value gather_elements(Value x, Value indices, int64_t axis);
 /// The last axis of `indices` holds coordinates in the axes of `x` that follow the batch axes, which the two share.
 Value gather_nd(Value x, Value indices, int64_t batch_axes);
-/// `x`, with `updates` at the places that the matching gather would read.
-Value scatter_elements(Value x, Value indices, Value updates, int64_t axis);
-Value scatter_nd(Value x, Value indices, Value updates);
+/// `x`, with `updates` at the places that the matching gather would read, or combined with what is there.
+Value scatter_elements(Value x, Value indices, Value updates, int64_t axis, std::optional<Op> combine = {});
+Value scatter_nd(Value x, Value indices, Value updates, std::optional<Op> combine = {});
 
 /// [rank, count]: the coordinates of the elements that are not zero.
 Value nonzero_coordinates(Value x);
@@ -27,6 +27,9 @@ Value one_hot(Value indices, const Size& depth, int64_t axis);
 /// Zeroes what is below (for `upper`) or above the given diagonal of the last two axes.
 Value triangle(Value x, Value diagonal, bool upper);
 Value running_sum(Value x, int64_t axis, bool exclusive, bool reverse);
+Value running_product(Value x, int64_t axis, bool exclusive, bool reverse);
+/// Reverses the first `lengths[b]` steps of each sequence b, and leaves the rest.
+Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis);
 
 /// Symmetric repeats the cell at the edge, and Reflect does not.
 enum class Border { Edge, Reflect, Symmetric, Wrap };

@@ -45,6 +45,11 @@ Value local_response_norm(Value x, int64_t size, double alpha, double beta, doub
   return x * binary(Op::Power, sums * (alpha / static_cast<double>(size)) + bias, -beta);
 }
 
+Values layer_statistics(Value x, const Integers& axes, double epsilon, bool centred) {
+  const Value centre = centred ? mean(x, axes) : expand(scalar(x.graph(), 0, x.dtype()), mean(x, axes).shape());
+  return {centre, 1 / sqrt(mean((x - centre) * (x - centre), axes) + epsilon)};
+}
+
 Value vector_norm(Value x, int64_t order, const std::function<Value(Value)>& sum) {
   if (order < 1) fail("the order of a norm must be positive, not {}", order);
   if (order == 1) return sum(absolute(x));

@@ -15,6 +15,8 @@ Value instance_norm(Value x, double epsilon);
 Value group_norm(Value x, int64_t groups, double epsilon);
 /// x / (bias + alpha * the mean square of `size` neighbouring channels) ^ beta
 Value local_response_norm(Value x, int64_t size, double alpha, double beta, double bias);
+/// The mean, or zero if not `centred`, and the reciprocal of the deviation: what normalize() works with.
+Values layer_statistics(Value x, const Integers& axes, double epsilon, bool centred);
 
 /// sum(|x| ^ order) ^ (1 / order), for any way to sum.
 Value vector_norm(Value x, int64_t order, const std::function<Value(Value)>& sum);

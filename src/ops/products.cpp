@@ -4,6 +4,8 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "ops/arithmetic.h"
+#include "ops/indexing.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -159,6 +161,26 @@ Value einsum(std::string_view equation, const Values& operands) {
     total = contract(total, factors[next], needed);
   }
   return summed_to(total, result).arranged(result);
+}
+
+// Gaussian elimination with partial pivoting, written out column by column.
+Value determinant(Value x) {
+  constexpr int64_t kLargestOrder = 128;
+  const Shape batch = sizes_between(x, 0, x.rank() - 2);
+  const int64_t order = x.size(-1).constant();
+  if (order > kLargestOrder) fail("a determinant takes at most {} columns, not {}", kLargestOrder, order);
+  x.graph().require(x.size(-2), Requirement::Relation::Equal, order, "the matrix has {} rows and {} columns");
+  Value rest = reshape(x, {product(batch), order, order});
+  Value result = expand(scalar(x.graph(), 1, x.dtype()), {rest.size(0), 1, 1});
+  for (int64_t left = order - 1; left >= 0; --left) {
+    const Value best = position_of_extreme(Op::Maximum, absolute(slice_axis(rest, 2, 0, 1)), 1, false);
+    const Value is_best = equal(positions_along(rest, 1), best);
+    const Values row = split(reduce(Op::Add, select(is_best, rest, 0), {1}), 2, {1, left});
+    result = result * select(equal(best, 0), row[0], -row[0]);
+    const Values others = split(slice_axis(select(is_best, slice_axis(rest, 1, 0, 1), rest), 1, 1, left), 2, {1, left});
+    rest = others[1] - others[0] / select(equal(row[0], 0), 1, row[0]) * row[1];
+  }
+  return reshape(result, batch);
 }
 
 }  // namespace kiln

@@ -10,5 +10,7 @@ namespace kiln {
 Value matmul_any_rank(Value a, Value b);
 /// NumPy's einsum, contracted from left to right.
 Value einsum(std::string_view equation, const Values& operands);
+/// Of the matrices in the last two axes, whose size is fixed.
+Value determinant(Value x);
 
 }  // namespace kiln

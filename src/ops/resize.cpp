@@ -48,13 +48,20 @@ bool repeats_each_cell(const Line& line, const Size& factor) {
 
 class AxisResampler {
  public:
-  AxisResampler(Value x, int axis, Size new_size, const Line& line, const ResizeOptions& options)
-      : x_(x), axis_(axis), new_size_(std::move(new_size)), options_(options) {
+  AxisResampler(Value x, int axis, const Size& new_size, const Line& line, const ResizeOptions& options)
+      : x_(x), axis_(axis), options_(options) {
     // No coordinate is below -1, so one more than it is natural, and a truncating division is its floor.
-    const Value shifted = iota(x.graph(), new_size_) * number(line.slope) + number(line.offset + line.divisor);
+    const Value shifted = iota(x.graph(), new_size) * number(line.slope) + number(line.offset + line.divisor);
     const Value divisor = number(line.divisor);
     cell_ = shifted / divisor - 1;
     fraction_ = real(binary(Op::Remainder, shifted, divisor)) / real(divisor);
+  }
+
+  AxisResampler(Value x, int axis, Value coordinates, const ResizeOptions& options)
+      : x_(x), axis_(axis), options_(options) {
+    const Value whole = unary(Op::Floor, coordinates);
+    cell_ = cast(whole, DType::I64);
+    fraction_ = real(coordinates - whole);
   }
 
   Value nearest() const { return read(cell_); }
@@ -63,6 +70,8 @@ class AxisResampler {
     const Value share = spread(fraction_);
     return read(cell_) * (1 - share) + read(cell_ + 1) * share;
   }
+
+  Value interpolated() const { return options_.interpolation == Interpolation::Linear ? linear() : cubic(); }
 
   Value cubic() const {
     Value sum, total;
@@ -101,13 +110,39 @@ class AxisResampler {
 
   Value x_;
   int axis_;
-  Size new_size_;
   const ResizeOptions& options_;
   Value cell_;      ///< The floor of each coordinate.
   Value fraction_;  ///< And the rest of it.
 };
 
+/// Interpolates integers as floats, and rounds the result.
+Value through_floats(Value x, const std::function<Value(Value)>& interpolate) {
+  return cast(unary(Op::Round, interpolate(cast(x, byte_size(x.dtype()) > 2 ? DType::F64 : DType::F32))), x.dtype());
+}
+
 }  // namespace
+
+Value crop_and_resize(Value x, int axis, Value start, Value end, const Size& size, double fill,
+                      const ResizeOptions& options) {
+  Graph& graph = x.graph();
+  const bool is_nearest = options.interpolation == Interpolation::Nearest;
+  if (!is_nearest && !is_float(x.dtype())) {
+    return through_floats(x, [&](Value real) { return crop_and_resize(real, axis, start, end, size, fill, options); });
+  }
+  if (options.antialias) fail("a crop cannot be antialiased");
+  const Value last = size_scalar(graph, x.size(axis) - 1, start.dtype());
+  const Value gaps = size_scalar(graph, size - 1, start.dtype()), extent = (end - start) * last;
+  Value coordinates =
+      start * last + select(equal(gaps, 0), extent / 2, cast(iota(graph, size), start.dtype()) * extent / gaps);
+  const Value is_inside = along_axis(both(less_equal(0, coordinates), less_equal(coordinates, last)), axis, x.rank());
+  if (is_nearest) {
+    const bool takes_floor = options.rounding == Rounding::Floor || options.rounding == Rounding::HalfUp;
+    const double half = options.rounding == Rounding::HalfUp || options.rounding == Rounding::HalfDown ? 0.5 : 0;
+    coordinates = takes_floor ? coordinates + half : unary(Op::Ceil, coordinates - half);
+  }
+  const AxisResampler resampler(x, axis, coordinates, options);
+  return select(is_inside, is_nearest ? resampler.nearest() : resampler.interpolated(), fill);
+}
 
 Value interpolation_weight(Value distance, Interpolation interpolation, double cubic_coefficient) {
   const Value d = absolute(distance);
@@ -121,7 +156,9 @@ Value interpolation_weight(Value distance, Interpolation interpolation, double c
 
 Value resize(Value x, const Shape& shape, const Fractions& scales, const ResizeOptions& options) {
   const bool is_nearest = options.interpolation == Interpolation::Nearest;
-  if (!is_nearest && !is_float(x.dtype())) fail("only floats can be interpolated, not {}", x.dtype());
+  if (!is_nearest && !is_float(x.dtype())) {
+    return through_floats(x, [&](Value real) { return resize(real, shape, scales, options); });
+  }
   Shape repeats(x.rank(), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Size size = x.size(axis);
@@ -140,7 +177,7 @@ Value resize(Value x, const Shape& shape, const Fractions& scales, const ResizeO
     } else if (options.antialias && (scale.numerator - scale.denominator).range().low < 0) {
       x = resampler.antialiased(scale);
     } else {
-      x = options.interpolation == Interpolation::Linear ? resampler.linear() : resampler.cubic();
+      x = resampler.interpolated();
     }
   }
   return repeat_elements(x, repeats);

@@ -31,6 +31,10 @@ struct ResizeOptions {
 /// Resamples each axis to its size in `shape`. Coordinates are exact fractions, so every device rounds them alike.
 Value resize(Value x, const Shape& shape, const Fractions& scales, const ResizeOptions& options);
 
+/// Resamples one axis between two scalars, which are 0 at its first cell and 1 at its last. Beyond those lies `fill`.
+Value crop_and_resize(Value x, int axis, Value start, Value end, const Size& size, double fill,
+                      const ResizeOptions& options);
+
 /// The weight of a tap at this distance from the point sampled. For Linear and Cubic.
 Value interpolation_weight(Value distance, Interpolation interpolation, double cubic_coefficient);
 

@@ -50,13 +50,6 @@ Value checked_position(Value position, const Size& count, const Size& last) {
 
 }  // namespace
 
-Value move_axis(Value x, int64_t from, int64_t to) {
-  Integers order = axes_between(0, x.rank());
-  order.erase(order.begin() + normalize_axis(from, x.rank()));
-  order.insert(order.begin() + normalize_axis(to, x.rank()), from);
-  return transpose(x, order);
-}
-
 Stack empty_stack(Graph& graph, const Type& item) {
   Shape shape = item.shape;
   shape.insert(shape.begin(), 0);

@@ -112,6 +112,13 @@ Value merge_axes(Value x, int64_t first, int64_t end) {
   return reshape(x, std::move(shape));
 }
 
+Value move_axis(Value x, int64_t from, int64_t to) {
+  Integers permutation = axes_between(0, x.rank());
+  permutation.erase(permutation.begin() + normalize_axis(from, x.rank()));
+  permutation.insert(permutation.begin() + normalize_axis(to, x.rank()), from);
+  return transpose(x, std::move(permutation));
+}
+
 Value split_axis(Value x, int64_t axis, const Shape& parts) {
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + normalize_axis(axis, x.rank())), parts.begin(), parts.end());

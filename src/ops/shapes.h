@@ -14,6 +14,9 @@ Shape sizes_between(Value x, int64_t first, int64_t end);
 Value reshape_inferring(Value x, Shape shape, bool zero_copies);
 /// Makes one axis of the axes [first, end).
 Value merge_axes(Value x, int64_t first, int64_t end);
+inline Value flattened(Value x) { return reshape(x, {x.count()}); }
+/// Takes one axis out, and puts it in so that it has the number `to`.
+Value move_axis(Value x, int64_t from, int64_t to);
 /// Makes these axes of one.
 Value split_axis(Value x, int64_t axis, const Shape& parts);
 Value squeeze(Value x, const Integers& axes);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/activations.h"
+#include "ops/arithmetic.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -83,6 +85,30 @@ void require_room(Value x, const Integers& extent, const Window& window) {
                       window.before[axis] + x.size(axis + 1) + window.after[axis],
                       "the window spans {} cells, but the padded input has {}. Feed a larger input");
   }
+}
+
+Value tap_positions(Graph& graph, const Window& window, int axis, const Size& positions, const Size& taps) {
+  const Value starts = iota(graph, positions) * window.strides[axis] - size_scalar(graph, window.before[axis]);
+  return unsqueeze(starts, {1}) + iota(graph, taps) * window.dilations[axis];
+}
+
+Value max_pool_cells(Value x, Value pooled, const Integers& extent, const Window& window) {
+  Graph& graph = x.graph();
+  const Value none = size_scalar(graph, product(sizes_between(x, 1, x.rank() - 1)));
+  // Each spatial axis becomes two, of positions and of taps.
+  Value taps = x, cells = size_scalar(graph, 0), is_inside = scalar(graph, 1, DType::Bool);
+  Integers tap_axes;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Value length = size_scalar(graph, x.size(axis + 1));
+    const Value positions = tap_positions(graph, window, axis, pooled.size(axis + 1), extent[axis]);
+    const Value spread = unsqueeze(positions, axes_between(2, 2 * (window.rank() - axis) + 1));
+    taps = gather(taps, clamp(positions, 0, length - 1), 2 * axis + 1);
+    cells = cells * length + spread;
+    is_inside = both(is_inside, both(less_equal(0, spread), less(spread, length)));
+    tap_axes.push_back(2 * axis + 2);
+  }
+  const Value is_greatest = either(equal(taps, unsqueeze(pooled, tap_axes)), is_nan(taps));
+  return squeeze(reduce(Op::Minimum, select(is_greatest, select(is_inside, cells, none), none), tap_axes), tap_axes);
 }
 
 // A transposed convolution of each channel by itself, whose filter sends input channel t to tap t.

@@ -25,6 +25,11 @@ Window keep_partial_windows(Window window, const Integers& extent);
 /// then divide natural numbers, and fold to the result's own.
 void require_room(Value x, const Integers& extent, const Window& window);
 
+/// [positions, taps]: the cell that each tap reads at each position of the window along one spatial axis.
+Value tap_positions(Graph& graph, const Window& window, int axis, const Size& positions, const Size& taps);
+/// For each result of a max pool, the number of the first cell that has it, counting an image's cells row by row.
+Value max_pool_cells(Value x, Value pooled, const Integers& extent, const Window& window);
+
 /// Adds overlapping patches [batch, channels * taps, positions] into an image [batch, channels, spatial...].
 Value fold_patches(Value patches, const Shape& spatial, const Integers& extent, Window window);
 

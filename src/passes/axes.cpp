@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "eval/accumulation.h"
 #include "ops/composites.h"
 
 namespace kiln {
@@ -177,7 +178,7 @@ Value remake_combining(const Node& node, Value x, Integers axes) {
     case Op::Normalize:
       return normalize(x, std::move(axes), attributes.real("epsilon"), attributes.integer("centred") != 0);
     case Op::Softmax: return softmax(x, axes.at(0));
-    case Op::CumSum: return cumsum(x, axes.at(0));
+    case Op::CumSum: return cumsum(x, axes.at(0), combiner_of(node));
     default: return matmul(x, node.input(1));
   }
 }

@@ -73,7 +73,8 @@ bool is_precomputed(Value value) {
 
 bool stands_alone(const Node& node, const Target& target) {
   if (class_of(node.op()) == OpClass::Movement) return !target.computes_indices && !is_strided(node.op());
-  return node.op() == Op::Recur || node.op() == Op::CumSum || node.op() == Op::Scatter || node.op() == Op::NonZero;
+  // From CumSum on, the table's whole ops take no epilogue.
+  return class_of(node.op()) == OpClass::Whole && node.op() >= Op::CumSum;
 }
 
 bool repeats_operand(const Node& node, size_t index) {

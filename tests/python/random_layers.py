@@ -1,8 +1,10 @@
 """The layers of random models. Each takes the draft `g`, a float value and the values so far, and gives another."""
 
+import contextlib
+
 import numpy as np
 from onnx import TensorProto
-from random_models import need
+from random_models import Unsuitable, need
 
 LAYERS = []
 
@@ -58,8 +60,10 @@ def indices(g, x, axis, sizes):
 @layer
 def activation(g, x, values=()):
     op = g.pick(
-        "Relu", "Relu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "LeakyRelu", "Abs", "Neg", "Clip", "silu", "erf"
+        "Relu", "Relu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "LeakyRelu", "Abs", "Neg", "Clip", "silu", "erf", "rare"
     )
+    if op == "rare":
+        return g(g.pick("Elu", "Celu", "HardSigmoid", "LeakyRelu"), x, alpha=g.pick(0.25, 1.0, 1.5))
     if op == "silu":
         return g("Mul", x, g("Sigmoid", x))
     if op == "erf":
@@ -274,9 +278,10 @@ def gather(g, x, values):
     if kind == "input":
         return g("Gather", x, indices(g, x, axis, [g.pick(g.symbol(), 4) for _ in range(g.pick(0, 1, 1))]), axis=axis)
     sizes = [x.sizes(other) for other in range(x.rank)]
-    sizes[axis] = 1 if kind == "scatter" else g.pick(1, 3)
+    sizes[axis] = g.pick(1, 3)
     if kind == "scatter":
-        return g("ScatterElements", x, indices(g, x, axis, sizes), g.input(sizes), axis=axis)
+        reduction = g.pick("none", "add", "mul", "min", "max")
+        return g("ScatterElements", x, indices(g, x, axis, sizes), g.input(sizes), axis=axis, reduction=reduction)
     return g("GatherElements", x, indices(g, x, axis, sizes), axis=axis)
 
 
@@ -297,4 +302,56 @@ def discrete(g, x, values):
     return y
 
 
+@layer
+def top_k(g, x, values):
+    axis = any_axis(g, x)
+    need(all(size > 0 for size in x.sizes(axis).values()))
+    count = g.pick([1], [2], size_of(g, x, axis))
+    largest = g.pick(0, 1)
+    if not x.exact or g.chance():
+        return g("TopK", x, count, axis=axis, largest=largest, output=(0, 2))
+    positions = g("TopK", x, count, axis=axis, largest=largest, output=(1, 2))
+    return g("GatherElements", activation(g, x), positions, axis=axis)
+
+
+@layer
+def other_types(g, x, values):
+    """A few operators in another type. Integers start from an input of their own, and so are exact."""
+    dtype = g.pick(np.float64, np.int8, np.uint8, np.int16, np.int32, np.int32, np.uint32, np.int64, np.int64)
+    sizes = [x.sizes(axis) if g.chance(0.8) else 1 for axis in range(x.rank)]
+    low = 0 if np.dtype(dtype).kind == "u" else -6
+    other = g.input(sizes, lambda shape, feed: g.random.integers(low, 7, shape).astype(dtype))
+    y = g("Cast", x, to=TensorProto.DOUBLE) if dtype is np.float64 else other
+    for _ in range(g.pick(1, 2, 4)):
+        op = g.pick(
+            "Add", "Sub", "Mul", "Min", "Max", "Div", "Mod", "BitwiseXor", "Where", "ReduceSum", "CumSum", "move"
+        )
+        with contextlib.suppress(Unsuitable):
+            if op in ("Div", "Mod"):
+                y = g(op, y, np.array(g.pick(2, 3, low + 4), dtype))
+            elif op in ("ReduceSum", "CumSum"):
+                y = g(op, y, [any_axis(g, y)] if op == "ReduceSum" else any_axis(g, y))
+            elif op == "move":
+                y = g.pick(transpose, cut, regroup)(g, y, values)
+            else:
+                y = g(op, *([mask(g, x)] if op == "Where" else []), y, other)
+    need(all(np.abs(arrays[0].astype(float)).max(initial=0) <= 256 for arrays in y.runs.values()))
+    return g("Cast", y, to=TensorProto.FLOAT)
+
+
 LAYERS += [arithmetic, convolution, convolution, dense, norm, transpose]
+
+
+def draw(draft):
+    """Gives the outputs: whatever nothing reads, and a few values that something does."""
+    values = []
+    while not values:
+        with contextlib.suppress(Unsuitable):
+            values.append(first_input(draft))
+    for _ in range(draft.pick(2, 3, 4, 6, 9)):
+        x = values[-1] if draft.chance(0.75) else draft.pick(*values)
+        with contextlib.suppress(Unsuitable):
+            values.append(draft.pick(*LAYERS)(draft, x, values))
+    read = {name for node in draft.nodes for name in node.input}
+    outputs = [y for y in values[1:] if y.name not in read or y is values[-1] or draft.chance(0.15)]
+    return list(dict.fromkeys(outputs)) or [draft("Neg", values[0])]

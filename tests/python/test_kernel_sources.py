@@ -10,6 +10,7 @@ import test_random_models
 from command import PACKAGE
 from harness_cases import SIZES, read_cases
 from onnx_cases import make_model
+from random_layers import draw
 from random_models import Draft
 from test_networks import EVERY_NETWORK, source_model
 
@@ -53,9 +54,9 @@ def test_edge_case(case, capability, save_model):
 
 @pytest.mark.parametrize("seed", test_random_models.SEEDS[::15])
 def test_random_model(seed, save_model):
-    draft = Draft(seed, rounding=0)
-    model = draft.model(test_random_models.draw(draft))
-    count_compiled(save_model(model), "fp16", 90, [f"{name}={size}" for name, size in draft.symbol_sizes(0).items()])
+    draft = Draft(seed, "fp16")
+    model = draft.model(draw(draft))
+    count_compiled(save_model(model), "fp16", 90, [f"{name}={size}" for name, size in draft.symbol_sizes().items()])
 
 
 @pytest.mark.parametrize(

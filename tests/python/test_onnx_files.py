@@ -106,7 +106,7 @@ def test_inlines_functions_with_their_attributes_and_opsets(save_model):
 
 
 def test_takes_nodes_in_any_order_and_skips_unused_ones(save_model):
-    path = save_model("g (float[N] x) => (y) { y = Neg(a) unused = Det(x) a = Abs(x) }")
+    path = save_model("g (float[N] x) => (y) { y = Neg(a) unused = Unheard(x) a = Abs(x) }")
     assert run(path, x=np.array([-1, 2], np.float32))["y"].tolist() == [-1, -2]
 
 
@@ -124,13 +124,13 @@ def test_dimensions_share_a_size_only_if_they_share_a_name(save_model):
 def test_lists_every_blocker_and_blames_nothing_downstream(save_model):
     message = refusal(
         save_model("""g (float[2,2] x, string[1] words, bool c) => (y, z, v) {
-            [first] a = Det(x) [innocent] b = Relu(a) [second] y = vendor.Magic(b)
+            [first] a = Unheard(x) [innocent] b = Relu(a) [second] y = vendor.Magic(b)
             [third] z = Softmax<axis = 5>(x)
-            [branch] v = If<then_branch = t () => (p) { [inner] p = Unique(x) },
+            [branch] v = If<then_branch = t () => (p) { [inner] p = StringSplit(x) },
                             else_branch = e () => (q) { [harmless] q = Neg(x) }>(c)
         }""")
     )
-    for place in ['"first" (Det)', '"second" (vendor.Magic)', '"third" (Softmax)', '"branch" (If)', '"inner" (Unique)']:
+    for place in ['"first" (Unheard)', '"second" (vendor.Magic)', '"third" (Softmax)', '"inner" (StringSplit)']:
         assert f"node {place}" in message
     assert 'input "words"' in message
     assert "innocent" not in message
@@ -159,19 +159,18 @@ def test_lists_every_blocker_and_blames_nothing_downstream(save_model):
         ("y = Transpose<perm = [0, 0, 1, 2]>(x)", "not a permutation"),
         ("y = InstanceNormalization(x, three, three)", "3 entries for 2 channels"),
         ('y = Einsum<equation = "ij->i">(x)', "does not fit"),
-        ('y = ScatterND<reduction = "add">(x, shape, x)', 'the reduction "add" is not supported'),
-        ("values, y = MaxPool<kernel_shape = [2, 2]>(x)", "output 1 is not supported"),
-        ('y = Dropout(x, "", yes)', "evaluation mode"),
+        ('y = ScatterND<reduction = "mean">(x, shape, x)', 'the reduction "mean" is not supported'),
+        ("values, y = Relu(x)", "output 1 is not supported"),
     ],
 )
 def test_says_what_is_wrong_with_a_node(node, complaint, save_model):
-    weights = {"filter": np.ones((4, 2, 3, 3), np.float32), "three": np.ones(3, np.float32), "yes": np.array(True)}
+    weights = {"filter": np.ones((4, 2, 3, 3), np.float32), "three": np.ones(3, np.float32)}
     message = refusal(save_model(f"g (float[N,2,8,8] x, int64[1] shape) => (y) {{ [culprit] {node} }}", **weights))
     assert 'node "culprit"' in message
     assert complaint in message
 
 
-@pytest.mark.parametrize("opset", [10, 1000])
+@pytest.mark.parametrize("opset", [-1, 1000])
 def test_refuses_an_opset_that_it_does_not_know(opset, save_model):
     assert f"opset {opset}" in refusal(save_model(ADD_WEIGHT, opset, w=WEIGHT))
 

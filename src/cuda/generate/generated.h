@@ -8,8 +8,10 @@ namespace kiln::cuda {
 /// Loop regions, and anchors computed directly with their epilogues.
 Candidates loop_candidates(const Problem& problem);
 Candidates row_candidates(const Problem& problem);
-/// CumSum, Scatter and NonZero.
+/// CumSum, NonZero, Reinterpret and a Scatter that replaces.
 Candidates sequence_candidates(const Problem& problem);
+/// Sort, Suppress, RoiPool and a Scatter that combines.
+Candidates selection_candidates(const Problem& problem);
 
 /// Whether attention_candidates() takes this Attention node.
 bool has_attention_kernel(const Node& attention, const Architecture& architecture, DType storage);

@@ -19,21 +19,34 @@ std::vector<Call> calls_for(const Node& node) {
   if (node.op() == Op::CumSum) {
     const int64_t axis = node.attributes().integer("axis");
     const Shape sizes{product(shape.first(axis)), shape[axis], product(shape.subspan(axis + 1))};
+    const bool multiplies = node.attributes().has("combine");
     return {{[=](Writer& writer) {
-               return code("cumulative_sum({}, {}, {})", writer.operand(0), writer.output(0), writer.print_list(sizes));
+               return code("cumulative_sum<{}>({}, {}, {})", multiplies, writer.operand(0), writer.output(0),
+                           writer.print_list(sizes));
+             },
+             x.count()}};
+  }
+  if (node.op() == Op::Reinterpret) {
+    return {{[=](Writer& writer) {
+               return code("copy_bits({}, {}, {})", writer.operand(0), writer.output(0), writer.print(x.count()));
              },
              x.count()}};
   }
   if (node.op() == Op::Scatter) {
-    const Shape sizes{node.input(2).count(), product(shape.subspan(1)), shape[0]};
+    const Size updates = node.input(1).count(), width = product(shape.subspan(1));
+    const auto on_rows = [=, &node](Writer& writer) {
+      return code("Replacement<{}>{{{}, {}, {}, {}}}", storage_name(node.input(1).dtype()), writer.operand(1),
+                  writer.workspace(DType::I32), writer.print_list({updates, shape[0]}), writer.status());
+    };
     const auto copy = [=](Writer& writer) {
-      return code("copy_elements({}, {}, {})", writer.operand(0), writer.output(0), writer.print(x.count()));
+      return code("copy_elements({}, {}, {}), {}.clear()", writer.operand(0), writer.output(0), writer.print(x.count()),
+                  on_rows(writer));
     };
-    const auto scatter = [=](Writer& writer) {
-      return code("scatter_rows({}, {}, {}, {}, {})", writer.operand(1), writer.operand(2), writer.output(0),
-                  writer.print_list(sizes), writer.status());
+    const auto claim = [=](Writer& writer) { return code("{}.claim()", on_rows(writer)); };
+    const auto write = [=](Writer& writer) {
+      return code("{}.write({}, {}, {})", on_rows(writer), writer.operand(2), writer.output(0), writer.print(width));
     };
-    return {{copy, x.count()}, {scatter, sizes[0]}};
+    return {{copy, x.count()}, {claim, updates}, {write, updates * width}};
   }
   const auto pass = [=, &node](bool writes) {
     return Call{[=, &node](Writer& writer) {
@@ -59,10 +72,12 @@ Candidates sequence_candidates(const Problem& problem) {
         writer.finish_statements("kiln_sequence", "sequence.cuh", kSequenceThreads, code("false")));
     work.push_back(call.work);
   }
+  const Node& node = *problem.region.anchor();
+  const Size workspace_bytes = node.op() == Op::Scatter ? node.input(0).size(0) * 4 : kMostBlocks * 8;
   candidate.bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
     if (!wide && !fits_32_bits(*region, sizes)) return std::nullopt;
     return Invocation{
-        kMostBlocks * int64_t{sizeof(int64_t)}, [=](Launcher& launcher) {
+        workspace_bytes.range(sizes).high, [=](Launcher& launcher) {
           for (int kernel = 0; kernel < std::ssize(work); ++kernel) {
             const int64_t blocks = ceil_divide(work[kernel].range(sizes).high, kSequenceThreads);
             launcher.launch_with(kernel, {{std::clamp<int64_t>(blocks, 1, kMostBlocks), 1, 1}, kSequenceThreads});

@@ -7,22 +7,27 @@ namespace kiln {
 
 inline constexpr int kSequenceThreads = 256;
 
+template <bool Multiplies, typename T>
+T accumulate(T& total, T value) {
+  return total = T(Multiplies ? total * value : total + value);
+}
+
 /// Inclusive sums over the block. `total` gains the sum of all, and what it held before is added to each result.
-template <typename T>
+template <typename T, bool Multiplies = false>
 T running_sum(T value, T& total) {
   __shared__ T of_warp[kSequenceThreads / 32];
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
     const T earlier = T(__shfl_up_sync(~0u, +value, distance));
-    if (threadIdx.x % 32 >= distance) value += earlier;
+    if (threadIdx.x % 32 >= distance) accumulate<Multiplies>(value, earlier);
   }
   __syncthreads();
   if (threadIdx.x % 32 == 31) of_warp[threadIdx.x / 32] = value;
   __syncthreads();
 #pragma unroll
   for (int warp = 0; warp < kSequenceThreads / 32; ++warp) {
-    if (warp == threadIdx.x / 32) value += total;
-    total += of_warp[warp];
+    if (warp == threadIdx.x / 32) accumulate<Multiplies>(value, total);
+    accumulate<Multiplies>(total, of_warp[warp]);
   }
   return value;
 }
@@ -31,18 +36,18 @@ __forceinline__ int64_t grid_thread() { return int64_t(blockIdx.x) * kSequenceTh
 __forceinline__ int64_t grid_threads() { return int64_t(gridDim.x) * kSequenceThreads; }
 
 /// Sums along the middle axis of [outer, length, inner]: a block for each line if they are long or few, else a thread.
-template <typename In, typename Out>
+template <bool Multiplies, typename In, typename Out>
 void cumulative_sum(const In* input, Out* output, int64_t outer, int64_t length, int64_t inner) {
   using Sum = decltype(widen(In{}));
   const bool by_block = (length >= 64 && inner < 32) || outer * inner <= gridDim.x;
   for (int64_t line = by_block ? blockIdx.x : grid_thread(); line < outer * inner;
        line += by_block ? gridDim.x : grid_threads()) {
     const int64_t start = line / inner * length * inner + line % inner;
-    Sum total = 0;
+    Sum total = Multiplies;
     for (int64_t first = 0; first < length; first += by_block ? kSequenceThreads : 1) {
       const int64_t place = first + (by_block ? threadIdx.x : 0);
-      const Sum value = place < length ? widen(input[start + place * inner]) : Sum(0);
-      const Sum sum[] = {by_block ? running_sum(value, total) : total += value};
+      const Sum value = place < length ? widen(input[start + place * inner]) : Sum(Multiplies);
+      const Sum sum[] = {by_block ? running_sum<Sum, Multiplies>(value, total) : accumulate<Multiplies>(total, value)};
       if (place < length) store(output + start + place * inner, sum);
     }
   }
@@ -56,15 +61,50 @@ void copy_elements(const In* input, Out* output, int64_t count) {
   }
 }
 
-template <typename Row, typename In, typename Out>
-void scatter_rows(const Row* rows, const In* updates, Out* output, int64_t count, int64_t width, int64_t height,
-                  int32_t* status, int32_t step) {
+/// An f32 operand may be stored narrow.
+template <typename In, typename Out>
+void copy_bits(const In* input, Out* output, int64_t count) {
   for (int64_t place = grid_thread(); place < count; place += grid_threads()) {
-    const int64_t row = checked_index(rows[place / width], height, true, status, step);
-    const decltype(widen(In{})) value[] = {widen(updates[place])};
-    if (height > 0) store(output + row * width + place % width, value);
+    if constexpr (sizeof(In) == sizeof(Out)) {
+      output[place] = __builtin_bit_cast(Out, input[place]);
+    } else {
+      output[place] = __builtin_bit_cast(Out, widen(input[place]));
+    }
   }
 }
+
+/// A Scatter in three kernels. Of several updates to one row, the last is written.
+template <typename Row>
+struct Replacement {
+  const Row* rows;
+  int32_t* last_update;  ///< By row.
+  int64_t count, height;
+  int32_t* status;
+  int32_t step;
+
+  int64_t row_of(int64_t update) const { return checked_index(rows[update], height, true, status, step); }
+
+  void clear() const {
+    for (int64_t update = grid_thread(); update < count; update += grid_threads()) {
+      if (const int64_t row = row_of(update); height > 0) last_update[row] = 0;
+    }
+  }
+
+  void claim() const {
+    for (int64_t update = grid_thread(); height > 0 && update < count; update += grid_threads()) {
+      atomicMax(last_update + row_of(update), int32_t(update));
+    }
+  }
+
+  template <typename In, typename Out>
+  void write(const In* updates, Out* output, int64_t width) const {
+    for (int64_t place = grid_thread(); height > 0 && place < count * width; place += grid_threads()) {
+      const int64_t row = row_of(place / width);
+      const decltype(widen(In{})) value[] = {widen(updates[place])};
+      if (last_update[row] == place / width) store(output + row * width + place % width, value);
+    }
+  }
+};
 
 /// Each block takes an equal stretch of the mask. The first pass counts; the second, given the counts, writes
 /// positions.

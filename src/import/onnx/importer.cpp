@@ -58,12 +58,7 @@ struct Scope {
 };
 
 const Operator& find_operator(const NodeProto& node) {
-  if (!node.domain.empty()) fail("only standard operators and the model's own functions are supported");
-  for (const Operators family :
-       {elementwise_operators(), shape_operators(), reduction_operators(), image_operators(), indexing_operators(),
-        attention_operators(), sequence_operators(), control_operators(), recurrent_operators()}) {
-    if (const auto found = std::ranges::find(family, node.op, &Operator::name); found != family.end()) return *found;
-  }
+  if (const Operator* found = onnx::find_operator(node.domain, node.op)) return *found;
   fail("the operator is not supported");
 }
 

@@ -1,4 +1,4 @@
-// The standard operators. Each operators_*.cpp file holds the converters of one family, and a table of them.
+// The operators. Each operators_*.cpp file holds the converters of one family, and a table of them.
 #pragma once
 
 #include <span>
@@ -7,7 +7,7 @@
 
 namespace kiln::onnx {
 
-inline constexpr int64_t kOldestOpset = 11;
+inline constexpr int64_t kOldestOpset = 1;
 inline constexpr int64_t kNewestOpset = 28;
 
 struct Operator {
@@ -18,14 +18,41 @@ struct Operator {
 
 using Operators = std::span<const Operator>;
 
+struct Family {
+  std::string_view name;
+  std::string_view domain;  ///< Empty for the standard one.
+  Operators operators;
+};
+
+std::span<const Family> families();
+/// Null if there is none.
+const Operator* find_operator(std::string_view domain, std::string_view name);
+
+Operators activation_operators();
 Operators attention_operators();
 Operators control_operators();
 Operators elementwise_operators();
+Operators fused_attention_operators();
+Operators fused_operators();
 Operators image_operators();
 Operators indexing_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
+Operators resampling_operators();
 Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
+
+// What converters of several families share.
+
+/// An input of one integer.
+inline Size size_input(Call& call, size_t index, std::string_view role) {
+  return sizes_in(call.scalar_input(index), role).front();
+}
+/// The first input, for formulas whose constants would be truncated beside an integer.
+Value float_input(Call& call);
+/// A Conv whose image and filter are channels-last.
+Value import_channels_last_conv(Call& call);
 
 }  // namespace kiln::onnx

@@ -1,14 +1,14 @@
 #include <cmath>
 
 #include "import/onnx/operators.h"
-#include "ops/composites.h"
-#include "ops/indexing.h"
+#include "ops/activations.h"
+#include "ops/control.h"
 #include "ops/shapes.h"
+#include "ops/transformer.h"
+#include "ops/windows.h"
 
 namespace kiln::onnx {
 namespace {
-
-Value swap_heads_and_tokens(Value x) { return transpose(x, {0, 2, 1, 3}); }
 
 /// [batch, tokens, heads, depth], from [batch, heads, tokens, depth] or [batch, tokens, heads * depth].
 Value tokens_first(Call& call, size_t index, std::string_view heads_attribute) {
@@ -16,45 +16,25 @@ Value tokens_first(Call& call, size_t index, std::string_view heads_attribute) {
   const int64_t heads = call.integer(heads_attribute, 0);
   if (x.rank() == 4) return swap_heads_and_tokens(x);
   if (x.rank() != 3 || heads < 1) fail("{} needs rank 4, or rank 3 and {}", x.type(), heads_attribute);
-  return split_axis(x, 2, {heads, floor_divide(x.size(2), heads)});
+  return split_heads(x, heads);
 }
 
 Value laid_out_like(Value input, Value x) { return input.rank() == 4 ? swap_heads_and_tokens(x) : merge_axes(x, 2, 4); }
 
-/// What is added to scores of the shape [batch, heads, queries, keys]. Null while there is nothing.
-class Bias {
- public:
-  Bias(Graph& graph, Type scores) : graph_(graph), scores_(std::move(scores)) {}
-
-  Value value() const { return value_ ? fitted_to(value_, scores_.shape) : value_; }
-
-  void allow_only(Value allowed) {
-    value_ = select(allowed, value_ ? value_ : scalar(graph_, 0, scores_.dtype), -INFINITY);
+/// Since opset 24, a mask that is short of keys hides the rest.
+void apply_mask(Attending& attending, Value mask, const Size& keys, bool may_be_short) {
+  mask = with_rank(mask, 4);
+  const bool is_bool = mask.dtype() == DType::Bool;
+  if (may_be_short && mask.size(-1) != 1) {
+    mask.graph().require(mask.size(-1), Requirement::Relation::AtMost, keys, "the mask has {} keys for {}");
+    mask = pad(mask, Shape(4, 0), {0, 0, 0, keys - mask.size(-1)}, is_bool ? 0 : -INFINITY);
   }
-
-  /// Comes first. A mask that is short of keys hides the rest.
-  void set_mask(Value mask, bool may_be_short) {
-    mask = with_rank(mask, 4);
-    if (mask.dtype() == DType::Bool) {
-      allow_only(mask);
-    } else {
-      value_ = cast(mask, scores_.dtype);
-    }
-    if (!may_be_short || mask.size(-1) == 1) return;
-    graph_.require(mask.size(-1), Requirement::Relation::AtMost, scores_.shape[3], "the mask has {} keys for {}");
-    value_ = pad(value_, Shape(4, 0), {0, 0, 0, scores_.shape[3] - mask.size(-1)}, -INFINITY);
-  }
-
- private:
-  Graph& graph_;
-  Type scores_;
-  Value value_;
-};
+  is_bool ? attending.allow_only(mask) : attending.add_bias(mask);
+}
 
 Values import_attention(Call& call) {
   enum Input { Query, Key, Contents, Mask, PastKey, PastContents, ValidKeys };
-  call.ignore({"softmax_precision", "qk_matmul_output_mode"});
-  if (call.real("softcap", 0) != 0) fail("softcap is not supported");
+  call.ignore({"softmax_precision"});
   Graph& graph = call.graph();
   const Value query = tokens_first(call, Query, "q_num_heads");
   Value key = tokens_first(call, Key, "kv_num_heads");
@@ -67,49 +47,87 @@ Values import_attention(Call& call) {
     value = concat({swap_heads_and_tokens(call.input(PastContents)), value}, 1);
   }
 
-  Bias bias(graph, {query.dtype(), {query.size(0), query.size(2), query.size(1), key.size(1)}});
-  if (call.has_input(Mask)) bias.set_mask(call.input(Mask), call.opset() >= 24);
-  const Value keys = iota(graph, key.size(1));
+  Attending attending(query, key, value);
+  if (call.has("scale")) attending.set_scale(call.real("scale"));
+  attending.set_cap(call.real("softcap", 0));
+  if (call.has_input(Mask)) apply_mask(attending, call.input(Mask), key.size(1), call.opset() >= 24);
   if (call.has_input(ValidKeys)) {
     const Value valid = along_axis(call.input(ValidKeys), 0, 4);
-    bias.allow_only(less(keys, valid));
+    attending.allow_only(less(attending.key_positions(), valid));
     offset = valid - size_scalar(graph, query.size(1));
   }
-  const Value ahead = keys - (along_axis(iota(graph, query.size(1)), 2, 4) + offset);
-  const bool is_causal = call.flag("is_causal");
-  const bool is_plainly_causal = is_causal && known_scalar(offset) == 0;
-  if (is_causal && !is_plainly_causal) bias.allow_only(less_equal(ahead, 0));
-  if (const int64_t left = call.integer("left_window_size", -1); left >= 0) bias.allow_only(less_equal(-left, ahead));
-  if (const int64_t right = call.integer("right_window_size", -1); right >= 0)
-    bias.allow_only(less_equal(ahead, right));
+  if (call.flag("is_causal")) attending.make_causal(offset);
+  const int64_t left = call.integer("left_window_size", -1), right = call.integer("right_window_size", -1);
+  if (left >= 0) attending.allow_only(less_equal(-left, attending.distances(offset)));
+  if (right >= 0) attending.allow_only(less_equal(attending.distances(offset), right));
 
-  const double scale = call.has("scale") ? call.real("scale") : 1 / std::sqrt(query.size(3).constant());
-  const Value result = attention(query, key, value, bias.value(), {scale, is_plainly_causal, bool{bias.value()}});
-  return {laid_out_like(call.input(Query), result), swap_heads_and_tokens(key), swap_heads_and_tokens(value)};
+  Values results{laid_out_like(call.input(Query), attending.result()), swap_heads_and_tokens(key),
+                 swap_heads_and_tokens(value)};
+  const int64_t stage = call.integer("qk_matmul_output_mode", 0);
+  if (stage < 0 || stage > 3) fail("qk_matmul_output_mode must be from 0 to 3, not {}", stage);
+  if (call.outputs().size() > 3) results.push_back(attending.stages()[stage]);
+  return results;
 }
 
 Value import_rotary_embedding(Call& call) {
   const Value x = tokens_first(call, 0, "num_heads");
-  const int64_t limit = call.integer("rotary_embedding_dim", 0);
-  const Size width = limit == 0 ? x.size(3) : limit;
-  const Size half = floor_divide(width, 2);
-  const Values parts = split(x, 3, {width, x.size(3) - width});
-  // The two members of each pair lie along an axis of their own.
-  const bool interleaved = call.flag("interleaved");
-  const int64_t pair_axis = interleaved ? 4 : 3;
-  const Values pair = split(split_axis(parts[0], 3, interleaved ? Shape{half, 2} : Shape{2, half}), pair_axis, {1, 1});
+  const int64_t width = call.integer("rotary_embedding_dim", 0);
   const auto table = [&](size_t index) {
-    const Value rows = call.has_input(3) ? gather(call.input(index), call.input(3), 0) : call.input(index);
-    return fitted_to(unsqueeze(rows, {2, pair_axis}), pair[0].shape());
+    return call.has_input(3) ? gather(call.input(index), call.input(3), 0) : call.input(index);
   };
-  const Value cosine = table(1);
-  const Value sine = table(2);
-  const Value turned = concat({pair[0] * cosine - pair[1] * sine, pair[0] * sine + pair[1] * cosine}, pair_axis);
-  return laid_out_like(call.input(0), concat({merge_axes(turned, 3, 5), parts[1]}, 3));
+  return laid_out_like(call.input(0),
+                       rotate_pairs(x, table(1), table(2), width == 0 ? x.size(3) : width, call.flag("interleaved")));
+}
+
+Values import_causal_conv(Call& call) {
+  const Value x = call.input(0), filter = call.input(1);
+  if (x.rank() != 3 || filter.rank() != 3) fail("the filter {} does not fit {}", filter.type(), x.type());
+  const Size kept = filter.size(2) - 1;
+  const Value history = call.has_input(3) ? concat({call.input(3), x}, 2) : pad(x, {0, 0, kept}, {0, 0, 0});
+  call.graph().require(history.size(2) - x.size(2), Requirement::Relation::Equal, kept,
+                       "the state has {} steps, but the filter needs {}");
+  Value y = conv(channels_last(history), channels_last(filter), {{1}, {1}, {0}, {0}}, filter.size(0).constant());
+  if (call.has_input(2)) y = y + one_for_each(call.input(2), y, -1, "bias");
+  if (call.choice<bool>("activation", {{"none", false}, {"silu", true}, {"swish", true}})) y = y * sigmoid(y);
+  return {channels_first(y), slice_axis(history, 2, x.size(2), kept)};
+}
+
+// Token by token, over a state of [batch, key heads, depth, width].
+Values import_linear_attention(Call& call) {
+  enum Input { Query, Key, Contents, Past, Decay, Rate };
+  call.ignore({"chunk_size"});
+  Graph& graph = call.graph();
+  const auto [is_gated, is_delta] = call.choice<std::pair<bool, bool>>(
+      "update_rule",
+      {{"gated_delta", {true, true}}, {"gated", {true, false}}, {"delta", {false, true}}, {"linear", {false, false}}});
+  const int64_t heads = call.integer("kv_num_heads");
+  const Value keys = split_heads(call.input(Key), heads), values = split_heads(call.input(Contents), heads);
+  const Value queries = split_axis(split_heads(call.input(Query), call.integer("q_num_heads")), 2,
+                                   {heads, call.integer("q_num_heads") / heads});
+  const Value decays = call.has_input(Decay) || is_gated ? exp(split_heads(call.input(Decay), heads)) : Value();
+  const Value rates = call.has_input(Rate) || is_delta ? unsqueeze(call.input(Rate), {3}) : Value();
+  const Shape shape{keys.size(0), heads, keys.size(3), values.size(3)};
+  const Value first = expand(call.has_input(Past) ? call.input(Past) : scalar(graph, 0, keys.dtype()), shape);
+
+  const auto step = [&, is_gated = is_gated, is_delta = is_delta](Graph& body, Value token, const Values& carried) {
+    const auto now = [&](Value x) { return gather(capture(body, x), token, 1); };
+    const Value key = unsqueeze(now(keys), {3});
+    Value state = is_gated ? carried[0] * unsqueeze(now(decays), {3}) : carried[0];
+    Value change = unsqueeze(now(values), {2});
+    if (is_delta) change = (change - reduce(Op::Add, state * key, {2})) * unsqueeze(now(rates), {3});
+    state = state + key * change;
+    return Iteration{{}, {state}, {matmul(now(queries), state)}};
+  };
+  const Values results = loop(graph, size_scalar(graph, keys.size(1)), {}, {first}, step);
+  const Value outputs = merge_axes(move_axis(results[1], 0, 1), 2, 5);
+  const double scale = call.real("scale", 0);
+  return {scale != 0 ? outputs * scale : outputs / sqrt(size_scalar(graph, keys.size(3), keys.dtype())), results[0]};
 }
 
 constexpr Operator kOperators[] = {
     {"Attention", import_attention},
+    {"CausalConvWithState", import_causal_conv},
+    {"LinearAttention", import_linear_attention},
     {"RotaryEmbedding", import_rotary_embedding},
 };
 

@@ -1,10 +1,10 @@
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
 #include "import/onnx/operators.h"
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
-#include "ops/composites.h"
 #include "ops/shapes.h"
 
 namespace kiln::onnx {
@@ -37,13 +37,6 @@ Value apply(Call& call) {
   return function(call.input(0));
 }
 
-/// For formulas whose constants would be truncated beside an integer.
-Value float_input(Call& call) {
-  const Value x = call.input(0);
-  if (!is_float(x.dtype())) fail("the input must hold floats, not {}", x.dtype());
-  return x;
-}
-
 Value import_cast(Call& call) {
   call.ignore({"saturate", "round_mode"});  // They are for the 8-bit floats.
   return convert(call.input(0), call.has_input(1) ? call.input(1).dtype() : dtype_of(call.integer("to")));
@@ -51,6 +44,7 @@ Value import_cast(Call& call) {
 
 Value import_clip(Call& call) {
   Value x = call.input(0);
+  if (call.opset() < 11) return clamp(x, call.real("min", -FLT_MAX), call.real("max", FLT_MAX));
   if (call.has_input(1)) x = maximum(x, call.scalar_input(1));
   return call.has_input(2) ? minimum(x, call.scalar_input(2)) : x;
 }
@@ -60,10 +54,17 @@ Value import_mod(Call& call) {
 }
 
 Value import_bit_shift(Call& call) {
-  const Value x = call.input(0);
-  if (x.dtype() < DType::U8 || x.dtype() > DType::U64) fail("only unsigned integers can be shifted, not {}", x.dtype());
-  return binary(call.choice<Op>("direction", {{"LEFT", Op::Multiply}, {"RIGHT", Op::Divide}}), x,
-                binary(Op::Power, 2, call.input(1)));
+  return shift_bits(call.input(0), call.input(1), call.choice<bool>("direction", {{"LEFT", true}, {"RIGHT", false}}));
+}
+
+Value import_bit_cast(Call& call) {
+  const DType dtype = dtype_of(call.integer("to"));
+  Value x = call.input(0);
+  // A 16-bit float is held widened, and its own type shows only in the cast that widened it.
+  if (byte_size(dtype) == 2 && x.op() == Op::Cast && is_narrow_float(x.producer().input(0).dtype())) {
+    x = x.producer().input(0);
+  }
+  return widen(reinterpret(x, dtype));
 }
 
 Value import_is_inf(Call& call) {
@@ -71,37 +72,6 @@ Value import_is_inf(Call& call) {
   const bool negative = call.flag("detect_negative", true);
   const bool positive = call.flag("detect_positive", true);
   return equal(negative && positive ? absolute(x) : x, positive ? INFINITY : negative ? -INFINITY : NAN);
-}
-
-Value import_celu(Call& call) {
-  const double alpha = call.real("alpha", 1);
-  const Value x = call.input(0);
-  return relu(x) + minimum((exp(x / alpha) - 1) * alpha, 0);
-}
-
-Value import_selu(Call& call) {
-  return elu(call.input(0), call.real("alpha", 1.6732632423543772)) * call.real("gamma", 1.0507009873554805);
-}
-
-Value import_shrink(Call& call) {
-  const Value x = float_input(call);
-  const double bias = call.real("bias", 0);
-  const double limit = call.real("lambd", 0.5);
-  return select(less(x, -limit), x + bias, select(less(limit, x), x - bias, 0));
-}
-
-Value import_swish(Call& call) {
-  const Value x = call.input(0);
-  const double alpha = call.real("alpha", 1);
-  return x * sigmoid(alpha == 1 ? x : x * alpha);
-}
-
-Values import_dropout(Call& call) {
-  call.ignore({"ratio", "seed"});
-  if (call.has_input(2) && call.integer_input(2, "training mode") != 0) {
-    fail("it is in training mode. Export the model in evaluation mode");
-  }
-  return {call.input(0), expand(scalar(call.graph(), 1, DType::Bool), call.input(0).shape())};
 }
 
 /// A scale or zero point, which is one for the tensor, one for each position on an axis, or one for each block of it.
@@ -142,6 +112,7 @@ constexpr Operator kOperators[] = {
     {"Asinh", apply<asinh>},
     {"Atan", apply<atan>},
     {"Atanh", apply<atanh>},
+    {"BitCast", import_bit_cast},
     {"BitShift", import_bit_shift},
     {"BitwiseAnd", two_operands<Op::Both>},
     {"BitwiseNot", one_operand<Op::Invert>},
@@ -150,65 +121,41 @@ constexpr Operator kOperators[] = {
     {"Cast", import_cast},
     {"CastLike", import_cast},
     {"Ceil", one_operand<Op::Ceil>},
-    {"Celu", import_celu},
     {"Clip", import_clip},
     {"Cos", one_operand<Op::Cos>},
     {"Cosh", apply<cosh>},
     {"DequantizeLinear", import_dequantize},
     {"Div", two_operands<Op::Divide>},
-    {"Dropout", import_dropout},
-    {"Elu", [](Call& call) { return elu(call.input(0), call.real("alpha", 1)); }},
     {"Equal", two_operands<Op::Equal>},
     {"Erf", one_operand<Op::Erf>},
     {"Exp", one_operand<Op::Exp>},
     {"Floor", one_operand<Op::Floor>},
-    {"Gelu",
-     [](Call& call) {
-       return gelu(call.input(0), call.choice<bool>("approximate", {{"none", false}, {"tanh", true}}));
-     }},
     {"Greater", swapped_operands<Op::Less>},
     {"GreaterOrEqual", swapped_operands<Op::LessEqual>},
-    {"HardSigmoid",
-     [](Call& call) { return hard_sigmoid(float_input(call), call.real("alpha", 0.2), call.real("beta", 0.5)); }},
-    {"HardSwish", [](Call& call) { return hard_swish(float_input(call)); }},
     {"IsInf", import_is_inf},
     {"IsNaN", apply<is_nan>},
-    {"LeakyRelu", [](Call& call) { return leaky_relu(float_input(call), call.real("alpha", 0.01)); }},
     {"Less", two_operands<Op::Less>},
     {"LessOrEqual", two_operands<Op::LessEqual>},
     {"Log", one_operand<Op::Log>},
     {"Max", many_operands<Op::Maximum>},
     {"Mean", [](Call& call) { return many_operands<Op::Add>(call) / call.inputs().size(); }},
     {"Min", many_operands<Op::Minimum>},
-    {"Mish", apply<mish>},
     {"Mod", import_mod},
     {"Mul", two_operands<Op::Multiply>},
     {"Neg", one_operand<Op::Negate>},
     {"Not", one_operand<Op::Invert>},
     {"Or", two_operands<Op::Either>},
-    {"PRelu", [](Call& call) { return leaky_relu(call.input(0), fitted_to(call.input(1), call.input(0).shape())); }},
     {"Pow", [](Call& call) { return power(call.input(0), call.input(1)); }},
     {"QuantizeLinear", import_quantize},
     {"Reciprocal", [](Call& call) { return 1 / call.input(0); }},
-    {"Relu", apply<relu>},
     {"Round", one_operand<Op::Round>},
-    {"Selu", import_selu},
-    {"Shrink", import_shrink},
-    {"Sigmoid", apply<sigmoid>},
     {"Sign", one_operand<Op::Sign>},
     {"Sin", one_operand<Op::Sin>},
     {"Sinh", apply<sinh>},
-    {"Softplus", apply<softplus>},
-    {"Softsign", apply<softsign>},
     {"Sqrt", one_operand<Op::Sqrt>},
     {"Sub", two_operands<Op::Subtract>},
     {"Sum", many_operands<Op::Add>},
-    {"SwiGLU", [](Call& call) { return import_swish(call) * call.input(1); }},
-    {"Swish", import_swish},
     {"Tan", apply<tan>},
-    {"Tanh", one_operand<Op::Tanh>},
-    {"ThresholdedRelu",
-     [](Call& call) { return select(less(call.real("alpha", 1), float_input(call)), call.input(0), 0); }},
     {"Where", [](Call& call) { return select(call.input(0), call.input(1), call.input(2)); }},
     {"Xor", two_operands<Op::Differ>},
 };

@@ -1,11 +1,11 @@
-// Convolution, pooling and resampling. ONNX puts channels first and the graph puts them last, so transposes surround
+// Convolution and pooling. ONNX puts channels first and the graph puts them last, so transposes surround
 // each primitive until a pass cancels them.
 #include <algorithm>
 
 #include "import/onnx/operators.h"
-#include "ops/grid_sample.h"
+#include "ops/deformable.h"
+#include "ops/indexing.h"
 #include "ops/norms.h"
-#include "ops/resize.h"
 #include "ops/shapes.h"
 #include "ops/windows.h"
 
@@ -84,6 +84,16 @@ Value import_conv_transpose(Call& call) {
   return finish_conv(call, conv_transpose(x, transposed_filter(call.input(1), groups), window, groups));
 }
 
+Value import_deform_conv(Call& call) {
+  const Value x = channels_last(call.input(0));
+  filter_extent(call);
+  const Value y =
+      deformable_conv(x, channels_last(call.input(1)), channels_last(call.input(2)),
+                      call.has_input(4) ? channels_last(call.input(4)) : Value(), explicit_window(call, x.rank() - 2),
+                      call.integer("group", 1), call.integer("offset_group", 1));
+  return channels_first(call.has_input(3) ? y + one_for_each(call.input(3), y, -1, "bias") : y);
+}
+
 Value import_col2im(Call& call) {
   const Shape spatial = call.sizes_input(1, "image shape");
   const Integers extent = call.integers_input(2, "block shape");
@@ -109,13 +119,45 @@ struct Pooling {
   bool partial_windows;
 };
 
-Value import_max_pool(Call& call) {
-  call.ignore({"storage_order"});  // It is for the indices.
+/// From counting an image's cells row by row, to counting them with the first spatial axis fastest.
+Value in_column_order(Value cells, Value image) {
+  Value result = size_scalar(cells.graph(), 0);
+  for (int axis = image.rank() - 2; axis > 0; --axis) {
+    const Value length = size_scalar(cells.graph(), image.size(axis));
+    result = result * length + binary(Op::Remainder, cells, length);
+    cells = cells / length;
+  }
+  return result;
+}
+
+Values import_max_pool(Call& call) {
+  const bool by_column = call.flag("storage_order");
   const Pooling pooling(call);
   // The back ends pool floats, which hold every 8-bit integer.
   const DType dtype = pooling.x.dtype();
   const Value cells = byte_size(dtype) == 1 ? cast(pooling.x, DType::F32) : pooling.x;
-  return channels_first(cast(pooling.apply(Op::Maximum, cells), dtype));
+  const Value pooled = cast(pooling.apply(Op::Maximum, cells), dtype);
+  if (call.outputs().size() == 1) return {channels_first(pooled)};
+  const Value x = pooling.x, places = max_pool_cells(x, pooled, pooling.extent, pooling.padded());
+  const Value planes = positions_along(pooled, 0) * size_scalar(call.graph(), x.size(-1)) + positions_along(pooled, -1);
+  const Value starts = planes * size_scalar(call.graph(), product(sizes_between(x, 1, x.rank() - 1)));
+  return {channels_first(pooled), channels_first(starts + (by_column ? in_column_order(places, x) : places))};
+}
+
+Value import_max_unpool(Call& call) {
+  const Value x = call.input(0);
+  const int axes = static_cast<int>(sizes_between(x, 2, x.rank()).size());
+  const Integers extent = list_of(call, "kernel_shape", axes, 1, {});
+  const Window window = explicit_window(call, axes);
+  Shape shape = x.shape();
+  for (int axis = 0; axis < axes; ++axis) {
+    shape[axis + 2] =
+        (shape[axis + 2] - 1) * window.strides[axis] + extent[axis] - window.before[axis] - window.after[axis];
+  }
+  // The indices count the cells of the shape that is given, as the specification says and ONNX Runtime does.
+  if (call.has_input(2)) shape = call.sizes_input(2, "shape");
+  const Value zeros = expand(scalar(call.graph(), 0, x.dtype()), {product(shape)});
+  return reshape(scatter(zeros, flattened(call.input(1)), flattened(x)), shape);
 }
 
 Value import_average_pool(Call& call) {
@@ -129,89 +171,25 @@ Value import_lp_pool(Call& call) {
   return channels_first(vector_norm(pooling.x, call.integer("p", 2), sum));
 }
 
-ResizeOptions resize_options(Call& call) {
-  call.ignore({"extrapolation_value"});  // It and the region of interest are for tf_crop_and_resize.
-  using enum Interpolation;
-  using enum Sampling;
-  using enum Rounding;
-  return {call.choice<Interpolation>("mode", {{"nearest", Nearest}, {"linear", Linear}, {"cubic", Cubic}}),
-          call.choice<Sampling>("coordinate_transformation_mode", {{"half_pixel", HalfPixel},
-                                                                   {"half_pixel_symmetric", HalfPixelCentred},
-                                                                   {"pytorch_half_pixel", HalfPixelOrFirst},
-                                                                   {"tf_half_pixel_for_nn", HalfPixelUnshifted},
-                                                                   {"align_corners", AlignCorners},
-                                                                   {"asymmetric", Asymmetric}}),
-          call.choice<Rounding>(
-              "nearest_mode",
-              {{"round_prefer_floor", HalfDown}, {"round_prefer_ceil", HalfUp}, {"floor", Floor}, {"ceil", Ceil}}),
-          call.real("cubic_coeff_a", -0.75),
-          call.flag("exclude_outside"),
-          call.flag("antialias")};
-}
-
-/// The least or greatest of the scales.
-Fraction common_scale(const Fractions& scales, bool least) {
-  const auto is_smaller = [](const Fraction& a, const Fraction& b) {
-    const Size difference = a.numerator * b.denominator - b.numerator * a.denominator;
-    if (!difference.is_constant()) fail("keep_aspect_ratio_policy needs fixed sizes");
-    return difference.constant() < 0;
-  };
-  const auto [smallest, largest] = std::minmax_element(scales.begin(), scales.end(), is_smaller);
-  return least ? *smallest : *largest;
-}
-
-Value import_resize(Call& call) {
-  const Value x = call.input(0);
-  const ResizeOptions options = resize_options(call);
-  const auto shrinks_to_fit = call.choice<std::optional<bool>>(
-      "keep_aspect_ratio_policy", {{"stretch", {}}, {"not_larger", true}, {"not_smaller", false}});
-  Integers axes = call.integers("axes", axes_between(0, x.rank()));
-  for (int64_t& axis : axes) axis = normalize_axis(axis, x.rank());
-  Fractions given = call.has_input(2) ? call.fractions_input(2, "scales") : Fractions();
-  const Shape wanted = call.has_input(3) ? call.sizes_input(3, "size") : Shape();
-  if (given.empty() == wanted.empty() || given.size() + wanted.size() != axes.size()) {
-    fail("it needs either scales or sizes, one for each of {} axes", axes.size());
-  }
-  for (size_t index = 0; index < wanted.size(); ++index) given.push_back({wanted[index], x.size(axes[index])});
-  if (!wanted.empty() && shrinks_to_fit) given.assign(given.size(), common_scale(given, *shrinks_to_fit));
-
-  Shape shape = x.shape();
-  Fractions scales(x.rank(), {1});
-  for (size_t index = 0; index < axes.size(); ++index) {
-    const auto& [numerator, denominator] = scales[axes[index]] = given[index];
-    Size& size = shape[axes[index]];
-    if (wanted.empty()) {
-      call.graph().require(1, Requirement::Relation::AtMost, numerator, "a scale must be positive");
-      size = floor_divide(size * numerator, denominator);
-    } else {
-      size = shrinks_to_fit ? floor_divide(size * numerator * 2 + denominator, denominator * 2) : wanted[index];
-    }
-  }
-  return resize(x, shape, scales, options);
-}
-
-Value import_grid_sample(Call& call) {
-  using enum Interpolation;
-  const auto interpolation = call.choice<Interpolation>(
-      "mode", {{"linear", Linear}, {"bilinear", Linear}, {"nearest", Nearest}, {"cubic", Cubic}, {"bicubic", Cubic}});
-  const auto outside = call.choice<Outside>(
-      "padding_mode", {{"zeros", Outside::Zeros}, {"border", Outside::Edge}, {"reflection", Outside::Reflection}});
-  return channels_first(
-      grid_sample(channels_last(call.input(0)), call.input(1), interpolation, outside, call.flag("align_corners")));
-}
-
 constexpr Operator kOperators[] = {
     {"AveragePool", import_average_pool},
     {"Col2Im", import_col2im},
     {"Conv", import_conv},
     {"ConvTranspose", import_conv_transpose},
-    {"GridSample", import_grid_sample},
+    {"DeformConv", import_deform_conv},
     {"LpPool", import_lp_pool},
     {"MaxPool", import_max_pool},
-    {"Resize", import_resize},
+    {"MaxUnpool", import_max_unpool},
 };
 
 }  // namespace
+
+Value import_channels_last_conv(Call& call) {
+  const Value x = call.input(0), filter = call.input(1);
+  call.ignore({"kernel_shape"});
+  const Window window = sliding_window(call, x, evaluate(sizes_between(filter, 1, filter.rank() - 1)));
+  return channels_last(finish_conv(call, conv(x, filter, window, call.integer("group", 1))));
+}
 
 Operators image_operators() { return kOperators; }
 

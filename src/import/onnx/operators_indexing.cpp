@@ -2,20 +2,54 @@
 #include "ops/arithmetic.h"
 #include "ops/indexing.h"
 #include "ops/shapes.h"
+#include "ops/sorting.h"
 
 namespace kiln::onnx {
 namespace {
 
-void refuse_reduction(Call& call) { call.choice<bool>("reduction", {{"none", true}}); }
+std::optional<Op> reduction_of(Call& call) {
+  return call.choice<std::optional<Op>>(
+      "reduction", {{"none", {}}, {"add", Op::Add}, {"mul", Op::Multiply}, {"min", Op::Minimum}, {"max", Op::Maximum}});
+}
 
 Value import_scatter_elements(Call& call) {
-  refuse_reduction(call);
-  return scatter_elements(call.input(0), call.input(1), call.input(2), call.integer("axis", 0));
+  return scatter_elements(call.input(0), call.input(1), call.input(2), call.integer("axis", 0), reduction_of(call));
 }
 
 Value import_scatter_nd(Call& call) {
-  refuse_reduction(call);
-  return scatter_nd(call.input(0), call.input(1), call.input(2));
+  return scatter_nd(call.input(0), call.input(1), call.input(2), reduction_of(call));
+}
+
+Value import_tensor_scatter(Call& call) {
+  const Value cache = call.input(0), update = call.input(1);
+  const int axis = normalize_axis(call.integer("axis", -2), cache.rank());
+  Value steps = positions_along(update, axis);
+  if (call.has_input(2)) steps = steps + one_for_each(call.input(2), update, 0, "list of positions");
+  const Value length = size_scalar(call.graph(), cache.size(axis));
+  if (call.choice<bool>("mode", {{"linear", false}, {"circular", true}})) steps = floor_modulo(steps, length);
+  // Whole rows move. A step outside its own sequence is sent out of range, where it is reported.
+  const Value table = merge_axes(cache, 0, axis + 1);
+  const Shape leading = sizes_between(update, 0, axis + 1);
+  steps = merge_axes(expand(reshape(steps, sizes_between(steps, 0, axis + 1)), leading), 0, axis);
+  const Value rows = select(both(less_equal(0, steps), less(steps, length)), positions_along(steps, 0) * length + steps,
+                            size_scalar(call.graph(), table.size(0)));
+  return reshape(scatter(table, flattened(rows), merge_axes(update, 0, axis + 1)), cache.shape());
+}
+
+Values import_top_k(Call& call) {
+  call.ignore({"sorted"});
+  const Size count = call.opset() < 10 ? call.integer("k") : size_input(call, 1, "number of elements");
+  return top_k(call.input(0), call.integer("axis", -1), count, call.flag("largest", true));
+}
+
+Values import_unique(Call& call) {
+  const Value x = call.has("axis") ? call.input(0) : flattened(call.input(0));
+  const auto [values, first, inverse, counts] = unique(x, call.integer("axis", 0), call.flag("sorted", true));
+  return {values, first, inverse, counts};
+}
+
+Value import_reverse_sequence(Call& call) {
+  return reverse_sequences(call.input(0), call.input(1), call.integer("batch_axis", 1), call.integer("time_axis", 0));
 }
 
 Value import_compress(Call& call) {
@@ -59,9 +93,14 @@ constexpr Operator kOperators[] = {
     {"NonZero", [](Call& call) { return nonzero_coordinates(call.input(0)); }},
     {"OneHot", import_one_hot},
     {"Range", import_range},
+    {"ReverseSequence", import_reverse_sequence},
+    {"Scatter", import_scatter_elements},
     {"ScatterElements", import_scatter_elements},
     {"ScatterND", import_scatter_nd},
+    {"TensorScatter", import_tensor_scatter},
+    {"TopK", import_top_k},
     {"Trilu", import_trilu},
+    {"Unique", import_unique},
 };
 
 }  // namespace

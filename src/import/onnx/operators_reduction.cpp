@@ -55,8 +55,9 @@ Value import_arg(Call& call) {
   return call.flag("keepdims", true) ? result : squeeze(result, {axis});
 }
 
-Value import_cumsum(Call& call) {
-  return running_sum(call.input(0), call.integer_input(1, "axis"), call.flag("exclusive"), call.flag("reverse"));
+template <Value (*running)(Value, int64_t, bool, bool)>
+Value import_running(Call& call) {
+  return running(call.input(0), call.integer_input(1, "axis"), call.flag("exclusive"), call.flag("reverse"));
 }
 
 Value hardmax(Value x, int64_t axis) {
@@ -93,20 +94,32 @@ Values import_layer_norm(Call& call) {
   Value result = scaled_norm(call, true);
   if (call.has_input(2)) result = result + fitted_to(call.input(2), x.shape());
   if (call.outputs().size() == 1) return {result};
-  const Integers axes = trailing_axes(call);
-  const Value centre = mean(x, axes);
-  const Value inverse_deviation = 1 / sqrt(mean((x - centre) * (x - centre), axes) + epsilon(call));
-  return {result, cast(centre, DType::F32), cast(inverse_deviation, DType::F32)};
+  const Values statistics = layer_statistics(x, trailing_axes(call), epsilon(call), true);
+  return {result, cast(statistics[0], DType::F32), cast(statistics[1], DType::F32)};
 }
 
-Value import_batch_norm(Call& call) {
-  call.ignore({"momentum"});
+/// ONNX Runtime's name for RMSNormalization, which it keeps in the standard domain.
+Values import_simplified_layer_norm(Call& call) {
+  return {scaled_norm(call, false), layer_statistics(call.input(0), trailing_axes(call), epsilon(call), false)[1]};
+}
+
+Values import_batch_norm(Call& call) {
+  call.ignore({"is_test"});
+  if (!call.flag("spatial", true)) fail("statistics for each cell are not supported");
+  const double momentum = call.real("momentum", 0.9F);
   const bool is_training = call.flag("training_mode") || (call.outputs().size() > 1 && !call.outputs()[1].empty());
-  const Value x = call.input(0).rank() == 1 ? unsqueeze(call.input(0), {1}) : call.input(0);
-  const Value scale = call.input(1), bias = call.input(2), mean = call.input(3), variance = call.input(4);
-  return reshape(is_training ? scale_channels(batch_norm(x, epsilon(call)), scale, bias)
-                             : batch_norm(x, scale, bias, mean, variance, epsilon(call)),
-                 call.input(0).shape());
+  const Shape& shape = call.input(0).shape();
+  const Value x = shape.size() == 1 ? unsqueeze(call.input(0), {1}) : call.input(0);
+  const Value scale = call.input(1), bias = call.input(2), centre = call.input(3), variance = call.input(4);
+  if (!is_training) return {reshape(batch_norm(x, scale, bias, centre, variance, epsilon(call)), shape)};
+  Integers axes = axes_between(0, x.rank());
+  std::erase(axes, 1);
+  const auto updated = [&](Value running, Value terms) {
+    return running * momentum + cast(flattened(mean(terms, axes)), running.dtype()) * (1 - momentum);
+  };
+  const Value deviation = x - mean(x, axes);
+  return {reshape(scale_channels(batch_norm(x, epsilon(call)), scale, bias), shape), updated(centre, x),
+          updated(variance, deviation * deviation)};
 }
 
 Value import_instance_norm(Call& call) {
@@ -152,11 +165,34 @@ Value import_gemm(Call& call) {
   return call.has_input(2) && beta != 0 ? result + times(fitted_to(call.input(2), result.shape()), beta) : result;
 }
 
+Value negative_log_likelihood(Call& call, Value logarithms) {
+  const Value classes = cast(call.input(1), DType::I64);
+  const Value is_ignored = call.has("ignore_index")
+                               ? equal(classes, size_scalar(call.graph(), call.integer("ignore_index")))
+                               : expand(scalar(call.graph(), 0, DType::Bool), classes.shape());
+  const Value targets = select(is_ignored, 0, classes);
+  const Value weights =
+      select(is_ignored, 0,
+             call.has_input(2) ? gather(call.input(2), targets, 0) : scalar(call.graph(), 1, logarithms.dtype()));
+  const Value picked = squeeze(gather_elements(logarithms, unsqueeze(targets, {1}), 1), {1});
+  const Value losses = select(is_ignored, 0, -picked * weights);
+  const auto averages = call.choice<std::optional<bool>>("reduction", {{"mean", true}, {"sum", false}, {"none", {}}});
+  const auto total = [](Value terms) { return reshape(reduce(Op::Add, flattened(terms), {0}), {}); };
+  return !averages ? losses : *averages ? total(losses) / total(weights) : total(losses);
+}
+
+Values import_cross_entropy(Call& call) {
+  const Value logarithms = log_softmax(call.input(0), 1);
+  return {negative_log_likelihood(call, logarithms), logarithms};
+}
+
 constexpr Operator kOperators[] = {
     {"ArgMax", import_arg<Op::Maximum>},
     {"ArgMin", import_arg<Op::Minimum>},
     {"BatchNormalization", import_batch_norm},
-    {"CumSum", import_cumsum},
+    {"CumProd", import_running<running_product>},
+    {"CumSum", import_running<running_sum>},
+    {"Det", [](Call& call) { return determinant(float_input(call)); }},
     {"Einsum", [](Call& call) { return einsum(call.text("equation"), call.inputs()); }},
     {"Gemm", import_gemm},
     {"GlobalAveragePool", import_global_pool<mean>},
@@ -171,6 +207,7 @@ constexpr Operator kOperators[] = {
     {"LpNormalization", import_lp_norm},
     {"MatMul", [](Call& call) { return matmul_any_rank(call.input(0), call.input(1)); }},
     {"MeanVarianceNormalization", import_mean_variance_norm},
+    {"NegativeLogLikelihoodLoss", [](Call& call) { return negative_log_likelihood(call, call.input(0)); }},
     {"RMSNormalization", [](Call& call) { return scaled_norm(call, false); }},
     {"ReduceL1", import_reduce<norm<1>>},
     {"ReduceL2", import_reduce<norm<2>>},
@@ -182,7 +219,9 @@ constexpr Operator kOperators[] = {
     {"ReduceProd", import_reduce<combined<Op::Multiply>>},
     {"ReduceSum", import_reduce<combined<Op::Add>, 13>},
     {"ReduceSumSquare", import_reduce<sum_of_squares>},
+    {"SimplifiedLayerNormalization", import_simplified_layer_norm},
     {"Softmax", import_softmax<softmax>},
+    {"SoftmaxCrossEntropyLoss", import_cross_entropy},
 };
 
 }  // namespace

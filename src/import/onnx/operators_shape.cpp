@@ -71,10 +71,11 @@ Value import_transpose(Call& call) {
 
 Value import_slice(Call& call) {
   Value x = call.input(0);
-  const Shape starts = call.sizes_input(1, "start");
-  const Shape ends = call.sizes_input(2, "end");
+  const Shape starts = call.moved_list("starts", 10, 1);
+  const Shape ends = call.moved_list("ends", 10, 2);
   const size_t count = starts.size();
-  const Integers axes = call.has_input(3) ? call.integers_input(3, "axes") : axes_between(0, std::ssize(starts));
+  const Integers axes =
+      call.has_input(3) ? call.integers_input(3, "axes") : call.integers("axes", axes_between(0, std::ssize(starts)));
   const Integers steps = call.has_input(4) ? call.integers_input(4, "step") : Integers(count, 1);
   if (ends.size() != count || axes.size() != count || steps.size() != count) {
     fail("the starts, ends, axes and steps differ in length");
@@ -103,7 +104,7 @@ Values import_split(Call& call) {
 
 Value import_pad(Call& call) {
   const Value x = call.input(0);
-  const Shape amounts = call.sizes_input(1, "padding");
+  const Shape amounts = call.moved_list("pads", 11, 1);
   const Integers axes = call.has_input(3) ? call.integers_input(3, "axes") : axes_between(0, x.rank());
   if (amounts.size() != 2 * axes.size()) fail("there are {} pads for {} axes", amounts.size(), axes.size());
   Shape before(x.rank(), 0), after(x.rank(), 0);
@@ -113,8 +114,25 @@ Value import_pad(Call& call) {
   }
   const auto border = call.choice<std::optional<Border>>(
       "mode", {{"constant", {}}, {"edge", Border::Edge}, {"reflect", Border::Reflect}, {"wrap", Border::Wrap}});
+  const double fill = call.real("value", 0);
   if (border) return pad_from_within(x, before, after, *border);
-  return call.has_input(2) && call.input(2).count() != 0 ? pad(x, before, after, call.input(2)) : pad(x, before, after);
+  const bool has_fill = call.has_input(2) && call.input(2).count() != 0;
+  return pad(x, before, after, has_fill ? Operand(call.input(2)) : Operand(fill));
+}
+
+Value import_center_crop_pad(Call& call) {
+  const Value x = call.input(0);
+  const Shape wanted = call.sizes_input(1, "shape");
+  const Integers axes = call.integers("axes", axes_between(0, x.rank()));
+  if (wanted.size() != axes.size()) fail("there are {} sizes for {} axes", wanted.size(), axes.size());
+  Shape before(x.rank(), 0), after(x.rank(), 0);
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const int axis = normalize_axis(axes[index], x.rank());
+    const Size growth = wanted[index] - x.size(axis);
+    before[axis] = floor_divide(max(growth, 0), 2) - floor_divide(max(0 - growth, 0), 2);
+    after[axis] = growth - before[axis];
+  }
+  return pad(x, before, after);
 }
 
 template <Value (*rearrange)(Value, int64_t, BlockOrder)>
@@ -125,6 +143,7 @@ Value import_blocks(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
+    {"CenterCropPad", import_center_crop_pad},
     {"Concat", [](Call& call) { return concat(call.inputs(), call.integer("axis")); }},
     {"Constant", import_constant},
     {"ConstantOfShape", import_constant_of_shape},

@@ -1,0 +1,42 @@
+#include "import/onnx/operators.h"
+
+#include <algorithm>
+
+namespace kiln::onnx {
+
+std::span<const Family> families() {
+  static const Family all[] = {
+      {"Elementwise", "", elementwise_operators()},
+      {"Activations", "", activation_operators()},
+      {"Shapes", "", shape_operators()},
+      {"Indexing and sorting", "", indexing_operators()},
+      {"Reductions, norms and products", "", reduction_operators()},
+      {"Attention", "", attention_operators()},
+      {"Convolution and pooling", "", image_operators()},
+      {"Resampling and boxes", "", resampling_operators()},
+      {"Signals", "", signal_operators()},
+      {"Random numbers", "", random_operators()},
+      {"Recurrent layers", "", recurrent_operators()},
+      {"Control", "", control_operators()},
+      {"Sequences", "", sequence_operators()},
+      {"Fused layers", "com.microsoft", fused_operators()},
+      {"Fused attention", "com.microsoft", fused_attention_operators()},
+  };
+  return all;
+}
+
+const Operator* find_operator(std::string_view domain, std::string_view name) {
+  for (const Family& family : families()) {
+    const auto found = std::ranges::find(family.operators, name, &Operator::name);
+    if (family.domain == domain && found != family.operators.end()) return &*found;
+  }
+  return nullptr;
+}
+
+Value float_input(Call& call) {
+  const Value x = call.input(0);
+  if (!is_float(x.dtype())) fail("the input must hold floats, not {}", x.dtype());
+  return x;
+}
+
+}  // namespace kiln::onnx
