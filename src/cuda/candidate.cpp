@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/generate/depthwise.h"
 #include "cuda/generate/generated.h"
 #include "cuda/hopper/candidates.h"
 #include "cuda/libraries/libraries.h"
@@ -18,8 +19,13 @@ Candidates product_candidates(const Problem& problem) {
       anchor.op() == Op::Conv && anchor.input(1).size(-1) == 1 && anchor.attributes().integer("groups") > 1;
   const bool is_attention = anchor.op() == Op::Attention;
   Candidates candidates = is_attention ? attention_candidates(problem) : Candidates();
-  if (is_depthwise) return loop_candidates(problem);
   const auto add = [&](Candidates more) { std::ranges::move(more, std::back_inserter(candidates)); };
+  if (is_depthwise) {
+    add(depthwise_candidates(problem));
+    add(loop_candidates(problem));
+    std::ranges::stable_partition(candidates, std::logical_not(), &Candidate::runs_sequel);
+    return candidates;
+  }
   add(hopper_candidates(problem));
   const bool has_own_kernel = !candidates.empty();
   // No library takes sizes from the device, or has Reduces beside its product.

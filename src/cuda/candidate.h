@@ -25,6 +25,8 @@ struct Problem {
   Bindings sizes;
   /// The symbols that depend on data, in the order of their values on the device. Empty unless this step uses one.
   std::vector<std::string> device_symbols;
+  /// A later step that a candidate may run too. Its inputs and outputs are numbered after the region's own.
+  const Region* sequel = nullptr;
 
   /// How many products go into each element of the anchor's result.
   int64_t depth() const;
@@ -38,6 +40,8 @@ struct Problem {
 /// Whether a dense tensor of every shape in the region has fewer than 2^31 elements at these sizes, with some to spare.
 bool fits_32_bits(const Region& region, const Bindings& sizes);
 
+inline constexpr int kSignals = 4096;
+
 /// Puts a candidate's work on a stream that is being captured.
 class Launcher {
  public:
@@ -50,6 +54,8 @@ class Launcher {
   virtual void* output(int index) = 0;
   virtual void* constant(int index) const = 0;  ///< By position among the candidate's `constants`.
   virtual void* workspace() const = 0;
+  /// kSignals words for blocks to signal each other through. They are zero, and a kernel must leave them so.
+  virtual uint32_t* signals() const = 0;
   /// The next `prefetch_bytes` that a later step asks for, if any.
   virtual std::span<const char> upcoming_weights() const = 0;
   /// For a step that can visit its rows in either order: whether to start at the end, which is where the step before it
@@ -92,6 +98,9 @@ struct Candidate {
   /// Gives nothing for sizes that the candidate cannot run. It is not called where the step's outputs are empty. It is
   /// called from many threads, with the device's context current, and what it gives may outlive the call.
   std::function<std::optional<Invocation>(const Bindings&)> bind;
+  /// Whether it is one kernel, with no workspace, that heeds Parameter::Kind::Beside.
+  bool overlaps = false;
+  bool runs_sequel = false;
 };
 
 /// What the lowering passes need to know of this back end.
@@ -99,7 +108,8 @@ Target target_for(const Architecture& architecture, Precision precision);
 
 using Candidates = std::vector<Candidate>;
 
-/// Every family's candidates, the one expected to be fastest first. One of them accepts the problem's sizes.
+/// Every family's candidates, the one expected to be fastest first. One of them accepts the problem's sizes. The first
+/// does not run the sequel.
 Candidates list_candidates(const Problem& problem);
 
 }  // namespace kiln::cuda

@@ -20,6 +20,7 @@ struct Parameter {
     DeviceSizes,  ///< The address of the sizes that depend on data.
     Size,         ///< The value of `size`.
     Divisor,      ///< A multiplier and a shift that divide by `size`.
+    Beside,       ///< Whether the kernel may run beside those before it. See wait_for_producers().
   };
   Kind kind;
   int index = 0;

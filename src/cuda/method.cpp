@@ -15,11 +15,11 @@ auto find_plain(const std::vector<Packing>& packings, int input) {
                               [&](const Packing& packing) { return packing.input == input && !packing.pack; });
 }
 
-std::vector<Packing> all_packings(const Candidate& candidate, const Region& region) {
+std::vector<Packing> all_packings(const Candidate& candidate, const Step& step, const Schedule& schedule) {
   std::vector<Packing> packings = candidate.constants;
   for (const Kernel& kernel : candidate.kernels) {
     for (const auto& [kind, input, size] : kernel.parameters) {
-      if (kind != Parameter::Kind::Input || !region.node().input(input).is_constant()) continue;
+      if (kind != Parameter::Kind::Input || schedule.slots[step.reads[input]].kind != Slot::Kind::Constant) continue;
       if (find_plain(packings, input) == packings.end()) packings.push_back({input});
     }
   }
@@ -68,7 +68,7 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
       kernels[kernel.source].first = &kernel;
       kernels[kernel.source].second.push_back(&method->functions[index]);
     }
-    method->packings = all_packings(*method->candidate, step.region);
+    method->packings = all_packings(*method->candidate, step, schedule_);
     method->constants.resize(method->packings.size());
     for (size_t index = 0; index < method->packings.size(); ++index) {
       const Packing& packing = method->packings[index];

@@ -47,10 +47,16 @@ std::vector<std::string> device_symbols_of(const Schedule& schedule) {
 
 Problem Problems::at(int step, const Bindings& sizes) const {
   const Region& region = schedule.steps[step].region;
+  const std::optional<int> sequel = schedule.steps[step].sequel;
   const std::set<std::string> used = symbols_of(region);
   const bool depends_on_data =
       std::ranges::any_of(device_symbols, [&](const std::string& name) { return used.contains(name); });
-  return {region, architecture, precision, sizes, depends_on_data ? device_symbols : std::vector<std::string>()};
+  return {region,
+          architecture,
+          precision,
+          sizes,
+          depends_on_data ? device_symbols : std::vector<std::string>(),
+          sequel && !depends_on_data ? &schedule.steps[*sequel].region : nullptr};
 }
 
 std::string Problems::signature(int step) const {
@@ -59,7 +65,8 @@ std::string Problems::signature(int step) const {
   for (const Value input : region.node().inputs())
     text += format(" {}{}", input.dtype(), input.is_constant() ? "!" : "");
   for (const Value output : region.node().outputs()) text += format(" >{}", output.dtype());
-  return text;
+  const std::optional<int> sequel = schedule.steps[step].sequel;
+  return sequel ? text + " then " + signature(*sequel) : text;
 }
 
 std::vector<std::vector<int>> Problems::families() const {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/parallel.h"
+#include "cuda/arrangement.h"
 #include "cuda/executor.h"
 #include "cuda/generate/generated.h"
 #include "cuda/tuner.h"
@@ -11,7 +12,7 @@
 namespace kiln::cuda {
 
 CudaProgram::CudaProgram(const Device& device, const Graph& lowered, const CompileSettings& settings)
-    : schedule_(lowered),
+    : schedule_(arrange(lowered, device.architecture, settings.optimum)),
       problems_{schedule_, device.architecture, settings.precision},
       setting_{device, schedule_, problems_.device_symbols},
       rungs_(schedule_.steps.size()),
@@ -47,14 +48,18 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
   run_jobs(std::ssize(families), [&](int64_t family) {
     const int first = families[family].front();
     if (rungs_[first].empty()) return;
-    const std::string expected_at_optimum = expected_candidate(problems_.at(first, settings.optimum))->name;
-    for (const Bindings& sizes : problems_.neighbours(first, settings.optimum)) {
-      const SharedCandidate candidate = expected_candidate(problems_.at(first, sizes));
-      // Where the expectation is the same as at the optimum, so is the best guess at the winner.
-      if (candidate->name == expected_at_optimum) continue;
+    const auto add = [&](const SharedCandidate& candidate, const Bindings& sizes) {
       for (const int step : families[family]) {
         rungs_[step].push_back({problems_.load(step, sizes), std::make_shared<Method>(Method{step, candidate})});
       }
+    };
+    const SharedCandidate expected = expected_candidate(problems_.at(first, settings.optimum));
+    const bool runs_sequel = rungs_[first].front().method->candidate->runs_sequel;
+    if (runs_sequel) add(expected, settings.optimum);  // For sizes at which the two steps cannot be joined.
+    for (const Bindings& sizes : problems_.neighbours(first, settings.optimum)) {
+      const SharedCandidate candidate = expected_candidate(problems_.at(first, sizes));
+      // Where the expectation is the same as at the optimum, so is the best guess at the winner.
+      if (candidate->name != expected->name) add(candidate, sizes);
     }
   });
   std::vector<Method*> methods;
@@ -68,10 +73,16 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
 std::unique_ptr<Executor> CudaProgram::make_executor(Allocator working_memory) const { return make_cuda_executor(*this, working_memory); }
 
 std::vector<StepDescription> CudaProgram::steps() const {
+  constexpr std::string_view kJoined = "joined";
   std::vector<StepDescription> steps;
   for (size_t step = 0; step < rungs_.size(); ++step) {
     steps.push_back({&schedule_.steps[step].region.node(),
                      rungs_[step].empty() ? "idle" : rungs_[step].front().method->candidate->name});
+  }
+  for (size_t step = 0; step < rungs_.size(); ++step) {
+    if (rungs_[step].empty() || !rungs_[step].front().method->candidate->runs_sequel || steps[step].method == kJoined)
+      continue;
+    steps[schedule_.steps[step].sequel.value()].method = kJoined;
   }
   return steps;
 }
@@ -81,6 +92,7 @@ std::vector<Work> CudaProgram::work_for(const Bindings& sizes) const {
   for (int step = 0; step < std::ssize(rungs_); ++step) {
     if (!problems_.is_idle(step, sizes)) work.push_back(work_for(step, sizes));
   }
+  put_in_order(work, schedule_);
   return work;
 }
 

@@ -36,6 +36,16 @@ bool belongs_to_caller(const Slot& slot) { return slot.kind == Slot::Kind::Input
 
 }  // namespace
 
+void put_in_order(std::vector<Work>& work, const Schedule& schedule) {
+  std::ranges::sort(work, {}, [](const Work& item) { return item.method->step; });
+  std::set<int> done;
+  for (Work& item : std::exchange(work, {})) {
+    if (done.contains(item.method->step)) continue;
+    if (item.method->candidate->runs_sequel) done.insert(schedule.steps[item.method->step].sequel.value());
+    work.push_back(std::move(item));
+  }
+}
+
 void synchronize_context() {
   const std::unique_lock lock(capture_mutex);
   KILN_CUDA(cuCtxSynchronize);
@@ -55,8 +65,10 @@ Scratch::Scratch(const Setting& setting, const Allocator& allocate)
     : arena(allocate),
       staging(setting.schedule.slots.size(), GrowingMemory(allocate)),
       status(std::static_pointer_cast<Status>(allocate_pinned(sizeof(Status)))),
-      device_sizes(allocate_device(std::ssize(setting.device_symbols) * int64_t{sizeof(int64_t)})) {
+      device_sizes(allocate_device(std::ssize(setting.device_symbols) * int64_t{sizeof(int64_t)})),
+      signals(allocate_device(kSignals * sizeof(uint32_t))) {
   *status = {};
+  copy_memory(signals.get(), std::array<uint32_t, kSignals>{}.data(), kSignals * sizeof(uint32_t));
 }
 
 int64_t arena_bytes(const MemoryPlan& plan, std::span<const Work> work) {
@@ -91,6 +103,7 @@ class Recorder final : public Launcher {
     method_ = remaining.front().method;
     later_ = remaining.subspan(1);
     came_backwards_ = std::exchange(goes_backwards_, false);
+    if (!method_->candidate->overlaps) companion_ = nullptr;
     remaining.front().invocation.record(*this);
     for (const int slot : std::exchange(staged_outputs_, {})) copy(slot, false);
   }
@@ -98,6 +111,8 @@ class Recorder final : public Launcher {
   CUstream stream() const override { return stream_; }
   void* constant(int index) const override { return method_->constants.at(index).get(); }
   void* workspace() const override { return arena_ + plan_.bytes; }
+
+  uint32_t* signals() const override { return static_cast<uint32_t*>(scratch_.signals.get()); }
 
   bool choose_backwards() override { return goes_backwards_ = !came_backwards_; }
 
@@ -127,6 +142,7 @@ class Recorder final : public Launcher {
     for (const Parameter& parameter : method_->candidate->kernels.at(kernel).parameters) add_argument(call, parameter);
     for (const auto bytes : extra) call.extra.emplace_back(bytes.begin(), bytes.end());
     submit(*method_->functions.at(kernel), geometry, std::move(call));
+    if (method_->candidate->overlaps && element_count(geometry.grid) > 0) companion_ = &step();
   }
 
  private:
@@ -139,8 +155,7 @@ class Recorder final : public Launcher {
 
   void* staging(int slot) {
     if (!staged_.contains(slot)) {
-      staged_[slot] =
-          memory_.emplace_back(scratch_.staging[slot].reserve(slots()[slot].byte_count(sizes_))).get();
+      staged_[slot] = memory_.emplace_back(scratch_.staging[slot].reserve(slots()[slot].byte_count(sizes_))).get();
     }
     return staged_.at(slot);
   }
@@ -165,12 +180,16 @@ class Recorder final : public Launcher {
       case Parameter::Kind::Step: return arguments.push_back(method_->step + 1);
       case Parameter::Kind::DeviceSizes: return arguments.push_back(device_address(scratch_.device_sizes.get()));
       case Parameter::Kind::Size: return arguments.push_back(parameter.size.evaluate(sizes_));
+      case Parameter::Kind::Beside:
+        return arguments.push_back(dependent_ && companion_ != nullptr && companion_ != &step() &&
+                                   companion_->wave == step().wave);
       case Parameter::Kind::Divisor: return arguments.push_back(encode_divisor(parameter.size.evaluate(sizes_)));
     }
   }
 
   void copy(int slot, bool from_caller) {
     const int64_t bytes = slots()[slot].byte_count(sizes_);
+    companion_ = nullptr;
     Patchable call{};
     if (from_caller) add_buffer(call, slot);
     call.arguments.push_back(device_address(staging(slot)));
@@ -230,13 +249,14 @@ class Recorder final : public Launcher {
   const Bindings& sizes_;
   std::span<void* const> addresses_;
   CUstream stream_;
- std::vector<Patchable>* patchable_;
- MemoryPlan plan_;
- bool dependent_;
- std::vector<std::shared_ptr<void>> memory_;
+  std::vector<Patchable>* patchable_;
+  MemoryPlan plan_;
+  bool dependent_;
+  std::vector<std::shared_ptr<void>> memory_;
   std::byte* arena_;
   const Method* method_ = nullptr;
   std::span<const Work> later_;
+  const Step* companion_ = nullptr;  ///< That of the last kernel, if another may run beside it.
   bool came_backwards_ = false;
   bool goes_backwards_ = false;
   std::map<int, void*> staged_;

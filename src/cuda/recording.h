@@ -10,6 +10,9 @@ struct Work {
   Invocation invocation;
 };
 
+/// Sorts the work by step, and leaves out the steps that others run as their sequels.
+void put_in_order(std::vector<Work>& work, const Schedule& schedule);
+
 /// What recordings of one program have in common.
 struct Setting {
   const Device& device;
@@ -49,6 +52,7 @@ struct Scratch {
   /// In pinned memory, so that reading it takes no copy.
   std::shared_ptr<Status> status;
   std::shared_ptr<void> device_sizes;
+  std::shared_ptr<void> signals;
 };
 
 /// Waits for every stream of the current context. CUDA refuses that while any stream is being captured, and spoils the

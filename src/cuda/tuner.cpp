@@ -47,6 +47,7 @@ struct Family {
   std::string cache_key = {};
   /// The best so far is first.
   std::vector<Contender> contenders = {};
+  bool is_timed = false;
 };
 
 class Tuner {
@@ -68,7 +69,7 @@ class Tuner {
       prepare_scratch();
       for (size_t index = 0; index < families_.size(); ++index) {
         report(Severity::Progress, format("timing kernels: {} of {}", index + 1, families_.size()));
-        time_alone(families_[index]);
+        if (families_[index].contenders.size() > 1) time_alone(families_[index]);
       }
     }
     load(true);
@@ -168,9 +169,22 @@ class Tuner {
     return Recording(setting_, *scratch_, sizes_, work, addresses_).time(scratch_->stream.get(), launches);
   }
 
+  /// The best time of the sequel, if some contender saves it.
+  double time_of_sequel(const Family& family) {
+    const auto saves = [](const Contender& contender) { return contender.candidate->runs_sequel; };
+    if (std::ranges::none_of(family.contenders, saves)) return 0;
+    const int sequel = setting_.schedule.steps[family.steps.front()].sequel.value();
+    const auto own = std::ranges::find_if(
+        families_, [&](const Family& other) { return std::ranges::count(other.steps, sequel) > 0; });
+    if (own == families_.end()) return 0;
+    time_alone(*own);
+    return own->contenders.front().milliseconds;
+  }
+
   void time_alone(Family& family) {
+    if (std::exchange(family.is_timed, true)) return;
     std::vector<Contender>& contenders = family.contenders;
-    if (contenders.size() == 1) return;
+    const double sequel = time_of_sequel(family);
     double best = INFINITY;
     for (Contender& contender : contenders) {
       const Work work{&contender.methods.front(), *contender.invocation};
@@ -179,6 +193,7 @@ class Tuner {
       const int repeats = contender.milliseconds < 2 * kShortStep ? 8 : 1;
       if (contender.milliseconds < 2 * best + kShortStep)
         contender.milliseconds = time(std::vector(repeats, work), 5) / repeats;
+      if (!contender.candidate->runs_sequel) contender.milliseconds += sequel;
       best = std::min(best, contender.milliseconds);
       report(Severity::Debug, format("step {} alone: {} {:.2f} us", family.steps.front(), contender.candidate->name,
                                      contender.milliseconds * 1e3));
@@ -194,7 +209,7 @@ class Tuner {
       const Contender& best = family.contenders.front();
       for (const Method& method : best.methods) work.push_back({&method, *best.invocation});
     }
-    std::ranges::sort(work, {}, [](const Work& item) { return item.method->step; });
+    put_in_order(work, setting_.schedule);
     return time(work, 9);
   }
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "eval/elementwise.h"
+#include "ir/view.h"
 #include "ops/builder.h"
 #include "passes/lowering.h"
 
@@ -80,7 +81,9 @@ class Split {
   }
 
   Value finish(Op combine, Value parts) const {
-    return reshape(reduce(combine, reduce(combine, parts, {axis_ + 1}), last_axes_), reduced_);
+    Attributes attributes{{"combine", combine}, {"axes", Integers{axis_ + 1}}, {"parts", int64_t{1}}};
+    const Value partial = make(parts.graph(), Op::Reduce, {parts}, std::move(attributes));
+    return reshape(reduce(combine, partial, last_axes_), reduced_);
   }
 
  private:
@@ -110,6 +113,14 @@ struct Affine {
   Value shift;
 };
 
+/// Whether the value is a convolution's result, with at most a few terms added.
+bool follows_convolution(Value x, int depth = 3) {
+  x = without_reshapes(x);
+  if (x.op() == Op::Conv) return true;
+  return x.op() == Op::Add && depth > 0 &&
+         std::ranges::any_of(x.producer().inputs(), [&](Value term) { return follows_convolution(term, depth - 1); });
+}
+
 Affine as_affine(const Node& normalize, const Target& target) {
   const Value x = normalize.input(0);
   const Integers& axes = normalize.attributes().integers("axes");
@@ -125,12 +136,13 @@ Affine as_affine(const Node& normalize, const Target& target) {
     const Value parts = split.in_parts(x, Op::Add);
     return {x, 1 / sqrt(average(parts * parts) + epsilon)};
   }
-  // Moments about a sample do not cancel as moments about zero do when the mean is large.
-  const Value sample = first_of_rows(x, axes);
-  const Value parts = split.in_parts(x - sample, Op::Add);
+  // Moments about a sample do not cancel as moments about zero do when the mean is large. But a convolution can gather
+  // only those about zero, and of its 16-bit results more was lost in the rounding.
+  const Value sample = target.norm_folding_results > 0 && follows_convolution(x) ? Value() : first_of_rows(x, axes);
+  const Value parts = split.in_parts(sample ? x - sample : x, Op::Add);
   const Value offset = average(parts);
   const Value scale = 1 / sqrt(maximum(average(parts * parts) - offset * offset, 0.0) + epsilon);
-  return {x, scale, -(sample + offset) * scale};
+  return {x, scale, -(sample ? sample + offset : offset) * scale};
 }
 
 bool is_long_normalize(const Node& node, const Target& target) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -25,6 +26,11 @@ struct Step {
   Region region;
   std::vector<int> reads;   ///< A slot for each input of the Fused node.
   std::vector<int> writes;  ///< A slot for each of its results.
+  /// For a back end that rearranges the schedule. The steps of a wave are neighbours and independent, and slots then
+  /// count their lives in waves. A sequel is a later step that can be run along with this one, and its slots follow
+  /// this one's own in `reads` and `writes`.
+  int wave = 0;
+  std::optional<int> sequel = std::nullopt;
 };
 
 /// A lowered graph as a flat list of steps. Slot i is the graph's input i.

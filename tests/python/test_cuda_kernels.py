@@ -53,6 +53,58 @@ def test_depthwise_convolution_and_pooling(check_candidates, precision, channels
     assert any("x" in method for method in check_candidates(model, weights, feeds, precision))
 
 
+@pytest.mark.parametrize(
+    ("channels", "columns", "attributes", "window", "optimum", "precision"),
+    [
+        (72, 24, "pads=[1,1,1,1]", (3, 3), (2, 13, 18), "fp16"),
+        (40, 104, "pads=[2,0,1,3], strides=[2,3], dilations=[1,2]", (5, 3), (3, 21, 9), "fp16"),
+        (32, 16, "pads=[3,3,3,3]", (7, 7), (9, 150, 141), "bf16"),
+        (136, 56, 'auto_pad="SAME_UPPER", strides=[2,2]', (3, 3), (11, 115, 121), "fp16"),
+    ],
+)
+def test_depthwise_convolution_and_projection(
+    check_candidates, channels, columns, attributes, window, optimum, precision
+):
+    model = f"""g (float[N,{channels},H,W] x) => (float[?,?,?,?] y) {{
+        c = Conv<group={channels}, {attributes}>(x, w, b)
+        gate = Sigmoid(c)
+        active = Mul(c, gate)
+        y = Conv(active, projection, shift) }}"""
+    weights = {"w": normal(channels, 1, *window), "b": normal(channels)}
+    weights |= {"projection": normal(columns, channels, 1, 1), "shift": normal(columns)}
+    feeds = [{"x": normal(n, channels, h, w)} for n, h, w in [optimum, (1, 2, 2), (3, 7, 5)]]
+    assert "joined" in check_candidates(model, weights, feeds, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_branches_side_by_side(gpu, save_model, monkeypatch, precision):
+    """Each block has three branches of different lengths, and reuses the memory of the blocks before it."""
+    block = """a{0} = Conv<pads=[1,1,1,1]>(x{0}, wide)
+        b{0} = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x{0})
+        c{0} = Conv(b{0}, narrow)
+        d{0} = Conv<pads=[1,1,1,1], group=32>(x{0}, own)
+        e{0} = Conv<pads=[1,1,1,1]>(d{0}, wide)
+        s{0} = Sum(a{0}, c{0}, e{0})
+        x{1} = Tanh(s{0})
+    """
+    model = f"g (float[N,32,H,W] x0) => (float[?,?,?,?] x6) {{ {''.join(block.format(n, n + 1) for n in range(6))} }}"
+    path = save_model(
+        model, wide=normal(32, 32, 3, 3) / 30, narrow=normal(32, 32, 1, 1) / 9, own=normal(32, 1, 3, 3) / 3
+    )
+    feeds = [{"x0": normal(*shape)} for shape in [(1, 32, 19, 23), (1, 32, 19, 23), (5, 32, 70, 81), (2, 32, 3, 1)]]
+    monkeypatch.setenv("TENSORKILN_METHOD", "#0")
+    engine = tensorkiln.compile(path, gpu, precision, samples=feeds[:1])
+    results = [engine.run(feed)["x6"] for feed in 20 * feeds]
+
+    monkeypatch.setenv("TENSORKILN_DEPENDENT_LAUNCH", "0")
+    engine = tensorkiln.compile(path, gpu, precision, samples=feeds[:1])
+    session = onnxruntime.InferenceSession(path)
+    for place, feed in enumerate(feeds):
+        one_by_one, (expected,) = engine.run(feed)["x6"], session.run(None, feed)
+        assert np.linalg.norm(one_by_one - expected) <= BOUNDS[precision] * np.linalg.norm(expected)
+        assert all(np.array_equal(result, one_by_one) for result in results[place :: len(feeds)])
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("width", [6, 384, 1000, 20000, "W"])
 def test_rows(check_candidates, precision, width):

@@ -38,6 +38,7 @@ def check_every_tiling(gpu, caplog, monkeypatch):
                 np.testing.assert_allclose(
                     engine.run(feed)["y"], wanted, 0, tolerance * abs(wanted).max(), err_msg=method
                 )
+        return methods
 
     return check
 
@@ -55,6 +56,7 @@ def integers(*shape):
         (197, 3080, 772, "bf16"),
         (1023, 776, 2312, "fp16"),
         (9001, 1096, 520, "fp16"),
+        (6411, 2056, 776, "fp16"),
         (70001, 40, 100, "bf16"),
     ],
 )
@@ -102,6 +104,39 @@ def test_convolutions(save_model, check_every_tiling, shape, columns, window, at
     }}"""
     path = save_model(text, weight=integers(columns, channels, *window), bias=integers(columns))
     check_every_tiling(path, "fp16", [shape, (batch + 1, channels, *(size + 1 for size in spatial))])
+
+
+@pytest.mark.parametrize(
+    ("shape", "columns", "groups", "window", "stride"),
+    [
+        ((2, 128, 15, 17), 128, 32, 3, 1),
+        ((9, 168, 41, 37), 168, 7, 3, 2),
+        ((3, 120, 9, 9), 60, 6, 1, 1),
+        ((2, 288, 20, 13), 144, 2, 3, 1),
+    ],
+)
+def test_grouped_convolutions(save_model, check_every_tiling, shape, columns, groups, window, stride):
+    text = f"""grouped (float[batch, {shape[1]}, height, width] x) => (float[batch, {columns}, ?, ?] y) {{
+        y = Conv<group = {groups}, strides = [{stride}, {stride}], auto_pad = "SAME_UPPER">(x, weight)
+    }}"""
+    path = save_model(text, weight=integers(columns, shape[1] // groups, window, window))
+    check_every_tiling(path, "fp16", [shape, (1, shape[1], 5, 3)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "columns", "groups", "stride"),
+    [((1, 24, 131, 97), 40, 40, 1), ((3, 64, 128, 128), 96, 8, 2), ((2, 32, 77, 90), 64, 32, 1)],
+)
+def test_the_moments_of_a_group_norm(save_model, check_every_tiling, shape, columns, groups, stride):
+    text = f"""normalized (float[batch, {shape[1]}, height, width] x) => (float[batch, {columns}, ?, ?] y) {{
+        sums = Conv<strides = [{stride}, {stride}], pads = [1, 1, 1, 1]>(x, weight, bias)
+        normal = GroupNormalization<num_groups = {groups}>(sums, scale, shift)
+        y = MaxPool<kernel_shape = [2, 2]>(normal)
+    }}"""
+    weights = {"weight": integers(columns, shape[1], 3, 3), "bias": 40 * integers(columns)}
+    path = save_model(text, 21, **weights, scale=integers(columns) + 3, shift=integers(columns))
+    methods = check_every_tiling(path, "fp16", [shape, (shape[0] + 1, shape[1], 75, 61), (1, shape[1], 60, 70)], 1e-3)
+    assert any(":moments:" in method for method in methods)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/formats.h"
+#include "cuda/arrangement.h"
 #include "cuda/jit.h"
 #include "cuda/problems.h"
 #include "passes/pipeline.h"
@@ -39,12 +40,12 @@ void compile_kernels(std::span<const std::string> arguments) {
   target.optimum = sizes_for(*graph, arguments.subspan(3));
   lower(*graph, target);
 
-  const Schedule schedule(*graph);
-  for (const Step& step : schedule.steps) {
+  for (const Step& step : Schedule(*graph).steps) {
     const Node* anchor = step.region.anchor();
     if (anchor == nullptr || anchor->op() != Op::NonZero) continue;
     target.optimum[anchor->attributes().text("symbol")] = {0, anchor->input(0).count().range(target.optimum).high};
   }
+  const Schedule schedule = arrange(*graph, architecture, target.optimum);
   const Problems problems{schedule, architecture, precision};
   std::set<std::string> distinct;
   for (const std::vector<int>& family : problems.families()) {

@@ -32,6 +32,21 @@ bool is_one(Value x) {
   return x.op() == Op::Constant && x.count() == 1 && x.producer().attributes().tensor().real(0) == 1;
 }
 
+/// If the node is x * (1 / (exp(-x) + 1)), x.
+Value silu_argument(const Node& node) {
+  const auto beneath = [](Value x, Op op, size_t operand = 0) {
+    return x && x.op() == op ? x.producer().input(operand) : Value();
+  };
+  for (size_t side = 0; node.op() == Op::Multiply && side < 2; ++side) {
+    const Value x = node.input(side), gate = node.input(1 - side), sum = beneath(gate, Op::Divide, 1);
+    if (beneath(beneath(beneath(sum, Op::Add), Op::Exp), Op::Negate) == x && is_one(gate.producer().input(0)) &&
+        is_one(sum.producer().input(1))) {
+      return x;
+    }
+  }
+  return {};
+}
+
 bool never_holds(const Guard& guard) {
   return std::ranges::any_of(guard, [](const Size& condition) { return condition.range().high < 0; });
 }
@@ -177,6 +192,9 @@ Code Emitter::table(const Node& node, const Index& index) {
 }
 
 Code Emitter::elementwise(const Node& node, const Index& index, const Guard& guard) {
+  if (const Value x = approximates_ ? silu_argument(node) : Value(); x && x.dtype() == DType::F32) {
+    return result(DType::F32, code("approximate::silu({})", value(x, index, guard)));
+  }
   std::vector<Code> operands;
   for (const Value input : node.inputs()) {
     Index own(input.rank());

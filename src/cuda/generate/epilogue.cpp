@@ -38,19 +38,11 @@ std::string sum_runs(Emitter& emitter, const Index& index) {
   return join(parts);
 }
 
-}  // namespace
-
-Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
-                     std::string_view definitions) {
-  return with_epilogue(problem, columns, width, std::move(entry), header,
-                       [&](Writer&) { return std::string(definitions); });
-}
-
-Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
-                     const std::function<std::string(Writer&)>& definitions) {
-  Emitter emitter(problem, width, true);
+std::string define_epilogue(Emitter& emitter, const Size& columns, Results results) {
   Writer& writer = emitter.writer();
-  const Value result = problem.region.anchor()->output();
+  const Region& region = emitter.region();
+  const int width = writer.lanes();
+  const Value result = region.anchor()->output();
   const Size rows = floor_divide(result.count(), columns);
   const Size row = writer.variable({"row", Stage::Loading}, rows);
   const Size packet = writer.variable(code("quotient(column, {})", width), *divide_exactly(columns, width));
@@ -58,18 +50,25 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
 
   emitter.define(result, code("{}[{}]", Code{"sums", Stage::Late}, writer.print(writer.lane())));
   const std::string sums = describe_sums(emitter);
-  for (int output = 0; output < problem.region.node().output_count(); ++output) {
+  for (int output = 0; output < region.node().output_count(); ++output) {
     emitter.compute_output(output, index, result.shape());
   }
-  const std::string run_sums = problem.region.has_run_sums() ? sum_runs(emitter, index) : "";
-  emitter.store_outputs();
+  const std::string run_sums = region.has_run_sums() ? sum_runs(emitter, index) : "";
+  if (results != Results::Returned) emitter.store_outputs();
+  if (results != Results::Stored) {
+    const Value output = region.body().outputs()[0].value;
+    Code value = emitter.value(output, emitter.indexer().reshape(index, result.shape(), output.shape()));
+    if (results == Results::Both)
+      value = code("scalar::cast<{}>({})", storage_name(region.node().output().dtype()), value);
+    writer.write(code("sums[{}] = {}", writer.print(writer.lane()), value));
+  }
 
   // `operands` repeats the first stage for the sake of its indices. The compiler drops the loads, which it does not
   // use.
-  const std::string epilogue =
-      format(R"(struct Epilogue {{
+  return format(R"(struct Epilogue {{
   const Arguments& arguments;
   static constexpr int width = kLanes, constant_registers = {7}, operand_registers = {8};
+  static constexpr bool returns = {10};
 {5}  struct Constants {{
 {0}  }};
   struct Operands {{
@@ -87,16 +86,39 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
   }}
 
   __forceinline__ RowSums store(const Constants& constants, const Operands& operands, int row, int column,
-                             const float (&sums)[width], RowSums totals = {{}}) const {{
+                             {9}float (&sums)[width], RowSums totals = {{}}) const {{
 {4}  return {{{6}}};
   }}
 }};
 
 )",
-             writer.members(Stage::Early), writer.members(Stage::Loading), writer.statements(Stage::Early),
-             writer.statements(Stage::Loading), writer.statements(Stage::Late), sums, run_sums,
-             emitter.loaded_registers(Stage::Early), emitter.loaded_registers(Stage::Loading));
-  return writer.finish(std::move(entry), header, epilogue + definitions(writer));
+                writer.members(Stage::Early), writer.members(Stage::Loading), writer.statements(Stage::Early),
+                writer.statements(Stage::Loading), writer.statements(Stage::Late), sums, run_sums,
+                emitter.loaded_registers(Stage::Early), emitter.loaded_registers(Stage::Loading),
+                results == Results::Stored ? "const " : "", results != Results::Stored);
+}
+
+}  // namespace
+
+Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
+                     std::string_view definitions) {
+  return with_epilogue(problem, columns, width, std::move(entry), header,
+                       [&](Writer&) { return std::string(definitions); });
+}
+
+Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
+                     const std::function<std::string(Writer&)>& definitions, Results results) {
+  Emitter emitter(problem, width, true);
+  const std::string epilogue = define_epilogue(emitter, columns, results);
+  return emitter.writer().finish(std::move(entry), header, epilogue + definitions(emitter.writer()));
+}
+
+void add_sequel_epilogue(Writer& writer, const Size& columns, int width) {
+  const Problem& host = writer.problem();
+  const Problem problem{*host.sequel, host.architecture, host.precision, host.sizes, {}};
+  Emitter emitter(problem, width, true);
+  const std::string epilogue = define_epilogue(emitter, columns, Results::Stored);
+  writer.add_sequel(emitter.writer(), epilogue);
 }
 
 }  // namespace kiln::cuda

@@ -4,6 +4,13 @@
 
 namespace kiln::cuda {
 
+/// What an epilogue's `store` does with the region's outputs.
+enum class Results {
+  Stored,
+  Returned,  ///< The only output replaces `sums`.
+  Both,      ///< They are stored, and the first replaces `sums`, as it was rounded.
+};
+
 /// Completes a hand-written kernel with the rest of its region. The anchor's result is seen as rows of `columns`, and
 /// `width` divides them. Before `definitions`, which hold the entry point, the source includes `header` and defines:
 ///
@@ -25,6 +32,8 @@ Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std
                      std::string_view definitions);
 /// The same, for definitions that take addresses and sizes from `arguments` too.
 Kernel with_epilogue(const Problem& problem, const Size& columns, int width, std::string entry, std::string_view header,
-                     const std::function<std::string(Writer&)>& definitions);
+                     const std::function<std::string(Writer&)>& definitions, Results results = Results::Stored);
+/// For such definitions: defines `sequel::Epilogue` for the problem's sequel, which takes `arguments.sequel`.
+void add_sequel_epilogue(Writer& writer, const Size& columns, int width);
 
 }  // namespace kiln::cuda

@@ -198,7 +198,9 @@ Candidate single_kernel(const Problem& problem, std::string name, Kernel kernel,
     const Geometry geometry{{ceil_divide(thread_count.range(sizes).high, threads), 1, 1}, threads, shared_bytes};
     return Invocation{0, [geometry](Launcher& launcher) { launcher.launch_with(0, geometry); }};
   };
-  return {std::move(name) + (wide ? ":wide" : ""), {std::move(kernel)}, {}, bind};
+  const bool overlaps = problem.device_symbols.empty() &&
+                        std::ranges::count(kernel.parameters, Parameter::Kind::Beside, &Parameter::kind) > 0;
+  return {std::move(name) + (wide ? ":wide" : ""), {std::move(kernel)}, {}, bind, overlaps};
 }
 
 Candidates loop_candidates(const Problem& problem) {

@@ -11,7 +11,8 @@ Writer::Writer(const Problem& problem, int lanes, bool members)
 
 Code Writer::parameter(const Parameter& wanted, const std::string& type) {
   const auto place = std::find(parameters_.begin(), parameters_.end(), wanted) - parameters_.begin();
-  constexpr std::array kNames{"input", "output", "constant", "workspace", "status", "step", "sizes", "size", "divisor"};
+  constexpr std::array kNames{"input", "output", "constant", "workspace", "status",
+                              "step",  "sizes",  "size",     "divisor",   "beside"};
   const std::string name = format("{}_{}", kNames.at(static_cast<size_t>(wanted.kind)), place);
   if (place == std::ssize(parameters_)) {
     parameters_.push_back(wanted);
@@ -26,7 +27,9 @@ Code Writer::input(int index) {
 }
 
 Code Writer::output(int index) {
-  return parameter({Kind::Output, index}, storage_name(problem_.region.node().output(index).dtype()) + "*");
+  const int own = problem_.region.node().output_count();
+  const Value output = index < own ? problem_.region.node().output(index) : problem_.sequel->node().output(index - own);
+  return parameter({Kind::Output, index}, storage_name(output.dtype()) + "*");
 }
 
 Code Writer::operand(size_t index) {
@@ -38,7 +41,9 @@ Code Writer::operand(size_t index) {
 Code Writer::constant(const Packing& packing) {
   const auto place = std::ranges::find(constants_, packing.input, &Packing::input) - constants_.begin();
   if (place == std::ssize(constants_)) constants_.push_back(packing);
-  const DType dtype = problem_.region.node().input(packing.input).dtype();
+  const Values& own = problem_.region.node().inputs();
+  const auto input = static_cast<size_t>(packing.input);
+  const DType dtype = (input < own.size() ? own[input] : problem_.sequel->node().input(input - own.size())).dtype();
   return parameter({Kind::Constant, static_cast<int>(place)}, format("const {}*", storage_name(dtype)));
 }
 
@@ -48,6 +53,8 @@ Code Writer::status() {
   const Code word = parameter({Kind::Status}, "int32_t*");
   return code("{}, {}", word, parameter({Kind::Step}, "int32_t"));
 }
+
+Code Writer::beside() { return parameter({Kind::Beside}, "bool"); }
 
 Code Writer::device_size(const std::string& symbol) {
   const auto& symbols = problem_.device_symbols;
@@ -190,12 +197,28 @@ std::optional<Code> Writer::recall(const std::string& key) const {
 
 Code Writer::remember(const std::string& key, Code value) { return scopes_.back()[key] = std::move(value); }
 
+std::string Writer::declarations() const {
+  const std::string sequel = sequel_source_.empty() ? "" : "  sequel::Arguments sequel;\n";
+  return format("{}constexpr int kLanes = {};\n\nstruct alignas(8) Arguments {{\n{}{}}};\n\n", sequel_source_, lanes_,
+                fields_, sequel);
+}
+
+void Writer::add_sequel(const Writer& sequel, std::string_view definitions) {
+  sequel_source_ = format("\nnamespace sequel {{\n{}{}}}\n\n", sequel.declarations(), definitions);
+  sequel_parameters_ = sequel.parameters_;
+  for (Parameter& parameter : sequel_parameters_) {
+    if (parameter.kind == Kind::Input) parameter.index += static_cast<int>(problem_.region.node().inputs().size());
+    if (parameter.kind == Kind::Output) parameter.index += problem_.region.node().output_count();
+  }
+}
+
 Kernel Writer::finish(std::string entry, std::string_view header, std::string_view definitions) const {
-  std::string source = format(
-      "#include \"arithmetic.cuh\"\n#include \"{}\"\n\nusing namespace kiln;\nusing Index = {};\n"
-      "constexpr int kLanes = {};\n\nstruct alignas(8) Arguments {{\n{}}};\n\n{}",
-      header, wide_ ? "int64_t" : "int32_t", lanes_, fields_, definitions);
-  return {std::move(entry), std::move(source), parameters_};
+  Kernel kernel{std::move(entry),
+                format("#include \"arithmetic.cuh\"\n#include \"{}\"\n\nusing namespace kiln;\nusing Index = {};\n{}{}",
+                       header, wide_ ? "int64_t" : "int32_t", declarations(), definitions),
+                parameters_};
+  kernel.parameters.insert(kernel.parameters.end(), sequel_parameters_.begin(), sequel_parameters_.end());
+  return kernel;
 }
 
 Code Writer::sizes_are_invalid() {
@@ -221,13 +244,13 @@ Code Writer::sizes_are_invalid() {
 }
 
 Kernel Writer::finish_statements(std::string entry, std::string_view header, int threads, const Code& idle) {
-  const std::string wait = "  wait_for_producers();\n  release_consumers();\n";
+  const std::string wait = format("  wait_for_producers({});\n  release_consumers();\n", beside());
   const std::string leave = format("  if ({} || {}) return;\n", idle, sizes_are_invalid());
   // A size on the device is itself a producer's result, and any index may depend on it.
   const bool waits_first = !problem_.device_symbols.empty();
   const std::string definition = format(
       "extern \"C\" __global__ __launch_bounds__({}) void {}(const __grid_constant__ Arguments arguments) "
-      "{{\n{}{}{}}}\n",
+      "{{\n{}{}{}  outlast_producers();\n}}\n",
       threads, entry, waits_first ? wait + leave + statements(Stage::Early) : leave + statements(Stage::Early) + wait,
       statements(Stage::Loading), statements(Stage::Late));
   return finish(std::move(entry), header, definition);

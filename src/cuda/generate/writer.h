@@ -32,6 +32,8 @@ class Writer {
   Code workspace(DType dtype);
   /// "status, step", as checked_index takes them.
   Code status();
+  /// The argument of wait_for_producers().
+  Code beside();
   /// Where a symbol that depends on data is kept.
   Code device_size(const std::string& symbol);
 
@@ -60,6 +62,9 @@ class Writer {
 
   const std::string& statements(Stage stage) const { return statements_.at(static_cast<int>(stage)); }
   const std::string& members(Stage stage) const { return members_.at(static_cast<int>(stage)); }
+  /// Puts what was written for the problem's sequel in the namespace `sequel`, with `arguments.sequel` as its
+  /// Arguments.
+  void add_sequel(const Writer& sequel, std::string_view definitions);
   /// The kernel: `header` is included, then come `Index`, `kLanes`, `Arguments` and `definitions`. No more parameters
   /// may be asked for after this.
   Kernel finish(std::string entry, std::string_view header, std::string_view definitions) const;
@@ -71,6 +76,7 @@ class Writer {
 
  private:
   Code parameter(const Parameter& wanted, const std::string& type);
+  std::string declarations() const;
   bool is_known_to_host(const Size& size) const;
   Code print(const Atom& atom);
   Code print_division(const Size& dividend, const Size& divisor);
@@ -83,6 +89,8 @@ class Writer {
   std::vector<Parameter> parameters_;
   std::vector<Packing> constants_;
   std::string fields_;
+  std::string sequel_source_;
+  std::vector<Parameter> sequel_parameters_;
   std::set<std::string> printed_device_symbols_;
   std::map<std::string, Code> variables_;
   std::vector<std::map<std::string, Code>> scopes_{1};

@@ -7,6 +7,7 @@
 #include "cuda/generate/epilogue.h"
 #include "cuda/generate/writer.h"
 #include "cuda/hopper/launch.h"
+#include "cuda/hopper/moments.h"
 #include "cuda/hopper/tilings.h"
 #include "cuda/hopper/weights.h"
 
@@ -109,6 +110,7 @@ hopper::Workload workload_of(const Problem& problem, const Match& match) {
                             2,
                             0,
                             problem.architecture.multiprocessors,
+                            match.counts_on_device,
                             region.has_run_sums()};
   const Size results = region.anchor()->output().count();
   for (const Node* node : region.body().nodes()) {
@@ -126,12 +128,12 @@ hopper::Workload workload_of(const Problem& problem, const Match& match) {
   return workload;
 }
 
-Kernel kernel_of(const Problem& problem, const Match& match, const Config& config) {
+Kernel kernel_of(const Problem& problem, const Match& match, const Config& config, Results results) {
   const auto definitions = [&](Writer& writer) {
     const std::string counting =
         match.counts_on_device
             ? format("  wait_for_producers();\n  parameters.extents.batch = {};\n", writer.print(match.batch))
-            : "";
+            : format("  parameters.beside = {};\n", writer.beside());
     return format(R"(constexpr hopper::Config kConfig{};
 
 extern "C" __global__ __launch_bounds__(kConfig.threads(), kConfig.occupancy) void hopper_product(
@@ -144,7 +146,7 @@ extern "C" __global__ __launch_bounds__(kConfig.threads(), kConfig.occupancy) vo
   };
   const int columns = config.product.columns;
   return with_epilogue(problem, columns, std::gcd(columns, config.run()), "hopper_product", "hopper_product.cuh",
-                       definitions);
+                       definitions, results);
 }
 
 Packing packing_of(const Match& match, const Config& config) {
@@ -160,7 +162,7 @@ Packing packing_of(const Match& match, const Config& config) {
   return {match.weights_index, format("hopper {} of {}", layout_of(config), join(key)), pack};
 }
 
-Candidate candidate_of(const Problem& problem, const Match& match, const Config& config) {
+Candidate candidate_of(const Problem& problem, const Match& match, const Config& config, Results results) {
   const int multiprocessors = problem.architecture.multiprocessors;
   const auto bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
     if (!fits_32_bits(*region, sizes)) return std::nullopt;
@@ -174,6 +176,8 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
       const std::span<const char> upcoming = launcher.upcoming_weights();
       const hopper::Parameters parameters{.weights = static_cast<const char*>(launcher.constant(0)),
                                           .upcoming = upcoming.data(),
+                                          .workspace = launcher.workspace(),
+                                          .signals = launcher.signals(),
                                           .upcoming_bytes = static_cast<int>(upcoming.size()),
                                           .extents = extents,
                                           .tile_height = height,
@@ -182,9 +186,44 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
           0, geometry, parameters,
           tensor_map_of(config, input, height, static_cast<uint16_t*>(launcher.input(index)) + offset));
     };
-    return Invocation{0, record, std::min(2 * packed_elements(config), kMostPrefetched)};
+    return Invocation{geometry.grid[0] * config.relay_bytes(), record,
+                      std::min(2 * packed_elements(config), kMostPrefetched)};
   };
-  return {"hopper:" + name_of(config), {kernel_of(problem, match, config)}, {packing_of(match, config)}, bind};
+  return {"hopper:" + name_of(config),
+          {kernel_of(problem, match, config, results)},
+          {packing_of(match, config)},
+          bind,
+          !match.counts_on_device && !config.balanced};
+}
+
+/// The same, gathering the moments that its sequel wants. No tile may span two images.
+Candidate with_moments(const Problem& problem, const Match& match, const Config& config) {
+  const Candidate product = candidate_of(problem, match, config, Results::Both);
+  const auto bind = [=, parts = problem.sequel->node().output().shape()](const Bindings& sizes) {
+    std::optional<Invocation> invocation = product.bind(sizes);
+    if (!invocation) return invocation;
+    const hopper::Extents extents = extents_of(config.product, match.input_at(sizes));
+    const int64_t images = parts[0].evaluate(sizes), tiles = round_up(config.row_tiles(extents), config.multicast);
+    const int64_t positions = extents.rows() / images, height = config.tile_height(extents);
+    const bool is_halo = config.fetch == hopper::Fetch::Halo;
+    if (images > 1 && (is_halo ? images != extents.batch : positions % height != 0)) return std::optional<Invocation>();
+    const int64_t image_tiles = images == 1 ? tiles
+                                : is_halo   ? config.boxes(extents.output).volume()
+                                            : positions / height;
+    const Geometry geometry{{ceil_divide(element_count(evaluate(parts, sizes)), int64_t{kFoldingThreads}), 1, 1},
+                            kFoldingThreads};
+    invocation->workspace_bytes = tiles * config.tile_moments() * int64_t{sizeof(float)};
+    invocation->record = [=, multiply = invocation->record](Launcher& launcher) {
+      multiply(launcher);
+      launcher.launch_with(1, geometry, static_cast<int>(image_tiles * config.team_warps()));
+    };
+    return invocation;
+  };
+  return {.name = "hopper:moments:" + name_of(config),
+          .kernels = {product.kernels.front(), folding_kernel(problem)},
+          .constants = product.constants,
+          .bind = bind,
+          .runs_sequel = true};
 }
 
 }  // namespace
@@ -202,7 +241,12 @@ Candidates hopper_candidates(const Problem& problem) {
   Candidates candidates;
   for (const Config& config : std::span(configs).first(std::min(configs.size(), kMostCandidates))) {
     if (estimate_cycles(config, workload) > kSlowestOffered * estimate_cycles(configs.front(), workload)) break;
-    candidates.push_back(candidate_of(problem, *match, config));
+    candidates.push_back(candidate_of(problem, *match, config, Results::Stored));
+  }
+  if (problem.sequel == nullptr || !sums_moments(problem.region, *problem.sequel)) return candidates;
+  std::erase_if(configs, [](const Config& config) { return config.split > 1 || config.balanced; });
+  for (const Config& config : std::span(configs).first(std::min<size_t>(configs.size(), 2))) {
+    candidates.push_back(with_moments(problem, *match, config));
   }
   return candidates;
 }

@@ -64,8 +64,9 @@ double single_tile_cycles(const Config& c, const TileCost& tile, const Workload&
 
 double persistent_cycles(const Config& c, const TileCost& tile, const Workload& workload) {
   const int blocks = grid_size(c, workload.extents, workload.multiprocessors);
-  const int turns =
-      divide_up(c.jobs(workload.extents) * c.cluster(), blocks) * divide_up(blocks, workload.multiprocessors);
+  const int jobs = c.jobs(workload.extents), clusters = blocks / c.cluster();
+  const double turns = c.cuts(jobs, clusters) ? 1.0 * jobs / clusters + 1.0 * kRelayDepth / (c.slices() * c.slice_depth)
+                                              : divide_up(jobs, clusters) * divide_up(blocks, workload.multiprocessors);
   const double fetching = tile.input + (c.resident() ? 0 : tile.weights);
   const double rings = std::max(ring_cycles(c.fills(), c.input_stages, tile.input / c.fills()),
                                 c.resident() ? 0 : ring_cycles(c.steps(), c.weight_stages, tile.weights / c.steps()));

@@ -13,6 +13,7 @@ struct Workload {
   double epilogue_instructions = 4;  ///< For each element of the result.
   double epilogue_bytes = 2;         ///< Read and written for each.
   int multiprocessors = 132;
+  bool rows_vary = false;        ///< Whether the rows depend on data, so that `extents` is only their bound.
   bool needs_wide_runs = false;  ///< Whether the epilogue must be given 8 columns at a time.
 };
 

@@ -48,11 +48,11 @@ std::string source_of(const Config& c) {
       "  .groups = {}}},\n"
       "  .fetch = hopper::Fetch::{}, .tile_rows = {}, .tile_columns = {}, .patches = {}, .slice_depth = {},\n"
       "  .step_slices = {}, .input_stages = {}, .weight_stages = {}, .warpgroups = {}, .teams = {}, .split = {},\n"
-      "  .multicast = {}, .persistent = {}, .occupancy = {}}}",
+      "  .multicast = {}, .persistent = {}, .occupancy = {}, .balanced = {}}}",
       p.columns, p.channels, p.rank, source_of(p.filter), source_of(p.stride), source_of(p.dilation), p.groups,
       std::array{"Matrix", "Im2col", "Halo"}[int(c.fetch)], c.tile_rows, c.tile_columns, source_of(c.patches),
       c.slice_depth, c.step_slices, c.input_stages, c.weight_stages, c.warpgroups, c.teams, c.split, c.multicast,
-      c.persistent, c.occupancy);
+      c.persistent, c.occupancy, c.balanced);
 }
 
 int grid_size(const Config& config, const Extents& extents, int multiprocessors) {

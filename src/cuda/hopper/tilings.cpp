@@ -84,7 +84,7 @@ bool is_sensible(const Config& c) {
   // Sharing the weights pays only where a large tile's operands queue at the multiprocessor's port.
   const bool may_multicast = (c.fetch == Fetch::Matrix || c.persistent) && is_alone && c.tile_columns >= 128;
   return spare_registers >= (c.fetch == Fetch::Halo ? 56 : 40) && (c.multicast == 1 || may_multicast) &&
-         (is_alone || !c.persistent);
+         (is_alone || !c.persistent) && (c.persistent || !c.balanced);
 }
 
 /// Gives the rings as many stages as fit, or says that too few do. A stage is handed back only when the next is full.
@@ -131,7 +131,8 @@ Estimate best_pipeline(const Config& tiling, const Workload& workload) {
   Estimate best;
   for (Config config : vary(vary({tiling}, &Config::slice_depth, depths), &Config::step_slices, step_slices)) {
     for (const bool resident : {true, false}) {
-      if (!fit_rings(config, resident) || (config.resident() && config.persistent && config.multicast > 1)) continue;
+      const bool must_stream = config.persistent && (config.multicast > 1 || config.balanced);
+      if (!fit_rings(config, resident) || (must_stream && config.resident())) continue;
       const double cycles = estimate_cycles(config, workload);
       if (cycles < best.cycles) best = {config, cycles};
     }
@@ -139,8 +140,14 @@ Estimate best_pipeline(const Config& tiling, const Workload& workload) {
   return best;
 }
 
+/// Balancing is for a last round that would idle, as it may whenever the rows depend on data.
+bool suits_rows(const Config& c, const Workload& workload) {
+  if (workload.rows_vary) return c.balanced || !c.persistent || c.resident();
+  return !c.balanced || c.cuts(c.jobs(workload.extents), workload.multiprocessors / c.cluster());
+}
+
 auto traits_of(const Config& c) {
-  return std::tuple(c.fetch, c.tile_rows, c.tile_columns, c.persistent, c.split, c.multicast, c.occupancy);
+  return std::tuple(c.fetch, c.tile_rows, c.tile_columns, c.persistent, c.split, c.multicast, c.occupancy, c.balanced);
 }
 
 }  // namespace
@@ -150,7 +157,7 @@ std::vector<Config> list_tilings(const Workload& workload) {
   tilings = vary(tilings, &Config::tile_columns, {16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256});
   tilings = vary(vary(tilings, &Config::split, {1, 2, 3, 4, 8}), &Config::multicast, {1, 2});
   std::vector<Estimate> estimates;
-  for (const Config& tiling : vary(tilings, &Config::occupancy, {1, 2})) {
+  for (const Config& tiling : vary(vary(tilings, &Config::occupancy, {1, 2}), &Config::balanced, {false, true})) {
     if (!is_sensible(tiling) || is_oversized(tiling, workload.extents)) continue;
     if (tiling.product.groups > 1 && tiling.tile_channels() > 2 * std::max(tiling.product.group_channels(), 32))
       continue;
@@ -160,7 +167,8 @@ std::vector<Config> list_tilings(const Workload& workload) {
     // With room for two blocks anyway, occupancy 2 is the same kernel.
     const bool is_twin = !tiling.persistent && tiling.warpgroups == 1 && tiling.cluster() == tiling.split &&
                          tiling.occupancy == 1 && estimate.config.shared_bytes() <= shared_limit(2);
-    if (std::isfinite(estimate.cycles) && !is_twin) estimates.push_back(estimate);
+    if (std::isfinite(estimate.cycles) && !is_twin && suits_rows(estimate.config, workload))
+      estimates.push_back(estimate);
   }
   std::ranges::stable_sort(estimates, {}, &Estimate::cycles);
   // Variants that differ only in the number of teams or the shape of the box run much alike.
@@ -180,6 +188,7 @@ std::string name_of(const Config& c) {
   if (c.teams > 1) name += format(":teams{}", c.teams);
   if (c.split > 1) name += format(":split{}", c.split);
   if (c.multicast > 1) name += ":multicast";
+  if (c.balanced) name += ":balanced";
   return name + (c.occupancy > 1 ? ":half" : ":whole");
 }
 

@@ -73,6 +73,11 @@ inline float tanh(float x) {
   return x;
 }
 
+inline float silu(float x) {
+  const float half = 0.5f * x;
+  return half + half * tanh(half);
+}
+
 /// The erf form is fitted by the tanh of a quintic, to within 3e-5. Its square is capped where the quintic would turn.
 template <bool TanhForm>
 float gelu(float x) {

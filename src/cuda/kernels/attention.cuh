@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention_scores.cuh"
+#include "mma.cuh"
 
 namespace kiln {
 
@@ -13,36 +14,6 @@ struct Heads {
 
   const T* of(Index batch, Index head) const { return data + batch * batch_stride + head * head_stride; }
 };
-
-template <bool Transposed>
-__forceinline__ void load_matrices(uint32_t (&matrices)[4], const void* row) {
-  const uint32_t address = __cvta_generic_to_shared(row);
-#define KILN_LDMATRIX(layout)                                                               \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" layout ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3]) \
-               : "r"(address))
-  if constexpr (Transposed) {
-    KILN_LDMATRIX(".trans");
-  } else {
-    KILN_LDMATRIX("");
-  }
-}
-
-/// sums[16 x 8] += left[16 x 16] . right[16 x 8]
-template <typename T>
-__forceinline__ void multiply_add(float* sums, const uint32_t (&left)[4], uint32_t right_low, uint32_t right_high) {
-#define KILN_MMA(type)                                             \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
-      "{%0, %1, %2, %3};"                                          \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high))
-  if constexpr (kIsSame<T, Half>) {
-    KILN_MMA("f16");
-  } else {
-    KILN_MMA("bf16");
-  }
-}
 
 /// A block takes `query_warps * 16 * tiles` queries of one head. Its `key_warps` share out each step's keys, which
 /// shortens the critical path when there are few queries, and their results are merged at the end.
@@ -118,7 +89,7 @@ class Attention {
         step.bias[part * kThreads + threadIdx.x] = to_base_2(next_biases[part]);
         masked = masked && next_biases[part] <= kMasked;
       }
-      asm volatile("cp.async.wait_all;" ::: "memory");
+      await_copies();
       masked = __syncthreads_and(masked);
       const bool more = first + kKeys < keys;
       if (Config::stages == 2 && more) fetch(first + kKeys, operands.steps[stage ^= 1]);
@@ -131,7 +102,7 @@ class Attention {
         fetch(first + kKeys, step);
       }
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    await_copies();
     __syncthreads();
     Results& results = *reinterpret_cast<Results*>(shared);
     publish(results);
@@ -157,10 +128,7 @@ class Attention {
       const bool exists = first + row < end && column < Columns;
       const T* from = source + (exists ? (first + row) * stride + column : 0);
       if constexpr (Config::aligned) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                         uint32_t(__cvta_generic_to_shared(&tile[row][column]))),
-                     "l"(from), "r"(exists ? 16 : 0)
-                     : "memory");
+        start_copy(&tile[row][column], from, exists);
       } else {
         tile[row][column] = exists ? *from : T{0};
       }

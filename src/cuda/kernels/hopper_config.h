@@ -55,6 +55,9 @@ enum class Fetch {
   Halo,    ///< A box of positions with its margin, fetched once and read at an offset by every tap. Stride 1 only.
 };
 
+/// Passing a tile's sums to another block takes about as long as multiplying to this depth.
+inline constexpr int kRelayDepth = 192;
+
 /// A product, and one way to tile it.
 struct Config {
   Product product;
@@ -73,6 +76,7 @@ struct Config {
   int multicast = 1;  ///< Blocks in a cluster that share the weights of their tiles. Excludes `split`.
   bool persistent = true;  ///< Whether a block takes many tiles. Needed by `teams`; excludes `split`.
   int occupancy = 1;       ///< Blocks for which a multiprocessor must have registers.
+  bool balanced = false;   ///< Whether persistent clusters may cut jobs, so that they all end together.
 
   constexpr bool operator==(const Config&) const = default;
 
@@ -127,13 +131,21 @@ struct Config {
   /// A job is the work of one cluster between two epilogues: a tile, or `multicast` of them one above the other.
   constexpr int jobs(const Extents& extents) const { return divide_up(row_tiles(extents), multicast) * column_tiles(); }
 
+  /// Whether a balanced kernel does: only if the last round would idle for longer than it takes to pass on the sums.
+  constexpr bool cuts(unsigned jobs, unsigned clusters) const {
+    const unsigned idle = (clusters - jobs % clusters) % clusters, depth = slices() * slice_depth;
+    return balanced && jobs > clusters && idle * depth >= clusters * kRelayDepth;
+  }
+  constexpr int relay_bytes() const { return balanced ? 4 * tile_rows * tile_columns : 0; }  ///< For each block.
+
   constexpr int cluster() const { return split * multicast; }
   constexpr int team_warps() const { return 4 * warpgroups; }
+  constexpr int tile_moments() const { return team_warps() * 2 * product.columns; }  ///< For a row of tiles.
   constexpr int consumer_warps() const { return teams * team_warps(); }
   /// Whether the two producer warps are padded to a warp group, which can hand its registers to the consumers.
   constexpr bool trades_registers() const { return occupancy == 1 && consumer_warps() > 4; }
   constexpr int threads() const { return 32 * (consumer_warps() + (trades_registers() ? 4 : 2)); }
-  constexpr int producer_registers() const { return fetch == Fetch::Matrix ? 24 : 40; }
+  constexpr int producer_registers() const { return fetch == Fetch::Matrix && !balanced ? 24 : 40; }
   /// Each of a multiprocessor's four schedulers has 512 registers a lane, and deals them in eights.
   constexpr int launch_registers() const { return 512 / divide_up(threads() / 32 * occupancy, 4) / 8 * 8; }
   constexpr int consumer_registers() const {
@@ -166,10 +178,13 @@ struct Config {
 struct Parameters {
   const char* weights = nullptr;   ///< As `pack_weights` lays them out.
   const char* upcoming = nullptr;  ///< A later kernel's weights, to be brought into the L2 cache.
+  void* workspace = nullptr;
+  unsigned* signals = nullptr;  ///< Zeros, before and after.
   int upcoming_bytes = 0;
   Extents extents;
   int tile_height = 0;
   int backwards = 0;  ///< Whether to start with the last rows.
+  int beside = 0;     ///< See wait_for_producers().
 };
 
 }  // namespace kiln::hopper

@@ -12,7 +12,7 @@ struct Sums {
   float bands[config.bands()][config.tile_columns / 2] = {};
 
   /// Element i of the thread's run in a chunk.
-  __device__ float at(int line, int chunk, int i) const {
+  __device__ float& at(int line, int chunk, int i) {
     return bands[line / 2][(chunk * config.run() / 2 + i / 2) * 4 + line % 2 * 2 + i % 2];
   }
   __device__ void pin() {
@@ -65,13 +65,14 @@ struct Runs {
     for (int p = 0; p < parts; ++p) operands[p] = epilogue.operands(max(row, 0), inside(column + p * width));
   }
   __device__ RowSums store(const Constants& constants, const Operands& operands, int row, int column,
-                           const float (&sums)[config.run()], RowSums totals) const {
+                           float (&sums)[config.run()], RowSums totals) const {
     RowSums shares{};
 #pragma unroll
     for (int p = 0; p < parts; ++p, column += width) {
       float part[width];
       memcpy(part, sums + p * width, sizeof part);
       if (!ragged || column < columns) shares = epilogue.store(constants[p], operands[p], row, column, part, totals);
+      if constexpr (Epilogue::returns) memcpy(sums + p * width, part, sizeof part);
     }
     return shares;
   }
@@ -153,7 +154,7 @@ class DirectWriter {
   /// How many units are loaded when `done` are finished: loads run as far ahead as registers allow.
   static constexpr int loaded(int done) {
     const int totals = adds_late && done == 0 ? RowTotals::loading_registers : 2 * config.bands() * Epilogue::sums_read;
-    const int spare = kSpareRegisters<config> - totals + done * 2 * config.run();
+    const int spare = kSpareRegisters<config> - totals + (Epilogue::returns ? 0 : done * 2 * config.run());
     return least(done + most(spare / most(unit_registers, 1), 1), units);
   }
 
@@ -183,7 +184,7 @@ class DirectWriter {
 
   /// Finishes the units from `first` on. The test of a row covers a batch of them, whose arithmetic can then overlap.
   template <int first = 0>
-  __device__ void write(const Sums<config>& sums) {
+  __device__ void write(Sums<config>& sums) {
     constexpr int band = first / chunks, ready = loaded(first);
     constexpr int end = least(least(ready, (band + 1) * chunks), config.teams == 1 ? units : first + 2);
     RowSums shares[2][end - first] = {};
@@ -198,6 +199,8 @@ class DirectWriter {
         for (int i = 0; i < config.run(); ++i) values[i] = sums.at(line, u % chunks, i);
         shares[half][u - first] =
             run_.store(units_[u].constants, units_[u].operands[half], rows_[line], column(u), values, totals_[line]);
+#pragma unroll
+        for (int i = 0; Epilogue::returns && i < config.run(); ++i) sums.at(line, u % chunks, i) = values[i];
       }
     }
 #pragma unroll
@@ -264,7 +267,7 @@ class SplitWriter {
     if (adds_late) totals_.add();
   }
 
-  __device__ void write(const Sums<config>& sums) {
+  __device__ void write(Sums<config>& sums) {
     if (seat_.has_rows<config>()) scatter(sums);
     __syncwarp();
     const int owned = (pieces + split - 1 - rank_) / split;
@@ -296,7 +299,7 @@ class SplitWriter {
     return partials_[((slot * split + from) * vectors + v) * 32 + seat_.lane];
   }
 
-  __device__ void scatter(const Sums<config>& sums) {
+  __device__ void scatter(Sums<config>& sums) {
 #pragma unroll
     for (int index = 0; index < pieces / holders; ++index) {
       const uint32_t piece = index * holders + seat_.warp, owner = piece % split;

@@ -1,11 +1,11 @@
 // Matrix products with constant weights, and convolutions, on sm_90a. hopper_config.h has the vocabulary.
 //
 // A block has one warp that fetches input, one that fetches weights, and teams of warp groups that multiply and run the
-// epilogue. The weights do not depend on the previous kernel, so they are on their way while it still runs. A
-// persistent cluster takes every n-th job; any other takes a single one.
+// epilogue. The weights do not depend on the previous kernel, so they are on their way while it still runs.
 #pragma once
 
-#include "hopper_output.cuh"
+#include "hopper_moments.cuh"
+#include "hopper_turns.cuh"
 
 namespace kiln::hopper {
 
@@ -22,39 +22,44 @@ class Block {
   static_assert(persistent ? config.split == 1 && (multicast == 1 || !resident)
                            : teams == 1 && (config.split == 1 || multicast == 1));
 
+  static_assert(!config.balanced || (persistent && !resident));
+
  public:
   __device__ Block(const Parameters& parameters, char* shared)
       : parameters_(parameters),
         shared_(shared),
         inputs_(barrier(0)),
         weights_(barrier(2 * config.input_stages)),
-        turns_(barrier(2 * (config.input_stages + config.weight_stages))),
-        jobs_(config.jobs(parameters.extents)) {}
+        baton_(barrier(2 * (config.input_stages + config.weight_stages))),
+        jobs_(config.jobs(parameters.extents)),
+        turns_(jobs_) {}
 
   __device__ void initialize_barriers(uint32_t warp) const {
     if (warp == 0 && elected()) inputs_.initialize(team_warps);
     if (warp == 1 && elected()) weights_.initialize(team_warps * multicast);
     if (warp == 2 && elected()) {
-      for (int i = 0; i <= teams; ++i) turns_[i].initialize(team_warps);
+      for (int i = 0; i <= teams; ++i) baton_[i].initialize(team_warps);
     }
     publish_barriers<cluster>();
   }
 
   __device__ void fetch_input(const TensorMap& input) {
     prefetch(input);
-    for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
+    for (uint32_t turn = 0; turns_.has(turn); ++turn) {
+      const auto [job, first, end] = turns_[turn];
       const Tile<config> tile = tile_of(job);
       const uint32_t channel = Config(config).first_channel(job % column_tiles);
-      wait_for_producers();
+      if (turn == 0) wait_for_producers(parameters_.beside);
 #pragma unroll(unrolled ? fills : 1)
-      for (int fill = 0; fill < fills; ++fill, inputs_.advance()) {
+      for (uint32_t fill = first; fill < end; ++fill, inputs_.advance()) {
         inputs_.wait_until_empty();
         tile.fetch(address(0) + inputs_.stage() * input_bytes, input, channel, part() * fills + fill, inputs_.full());
         // Any sooner, and the kernel after the next would compete with this one for room.
-        if (fill == 0) release_consumers();
+        if (fill == first) release_consumers();
       }
       if (!persistent) break;
     }
+    outlast_producers();
   }
 
   /// With multicast, each block fetches its share of every slice for all.
@@ -64,11 +69,12 @@ class Block {
     constexpr uint64_t pitch = uint64_t(config.packed_columns()) * line_bytes;
     const uint32_t offset = rank() % multicast * share;
     const char* zeros = parameters_.weights + stored * pitch;
-    for (uint32_t job = first_job(); job < jobs_; job += clusters()) {
-      uint32_t slice = part() * steps * config.step_slices;
+    for (uint32_t turn = 0; turns_.has(turn); ++turn) {
+      const auto [job, first, end] = turns_[turn];
+      uint32_t slice = (part() * steps + first * fill_steps) * config.step_slices;
       const char* from = parameters_.weights + slice * pitch + job % column_tiles * slice_bytes + offset;
 #pragma unroll(unrolled ? steps : 1)
-      for (int step = 0; step < steps; ++step, weights_.advance()) {
+      for (uint32_t step = first * fill_steps; step < end * fill_steps; ++step, weights_.advance()) {
         weights_.wait_until_empty();
         weights_.full().arrive_expecting(step_bytes);
         const uint32_t to = address(config.weights_offset()) + weights_.stage() * step_bytes + offset;
@@ -91,17 +97,29 @@ class Block {
   __device__ void consume(const Epilogue& epilogue, uint32_t warp) {
     const Seat seat{warp % team_warps, threadIdx.x % 32};
     const uint32_t team = teams == 1 ? 0 : warp / team_warps;
-    skip_tiles(team);
-    for (uint32_t turn = team, job; (job = first_job() + turn * clusters()) < jobs_; turn += teams) {
+    const Relay<config> relay(parameters_, seat);
+    skip_turns(0, team);
+    for (uint32_t turn = team; turns_.has(turn); turn += teams) {
+      const auto [job, first, end] = turns_[turn];
       auto writer = writer_of(epilogue, job, seat);
-      wait_for_producers();
-      writer.prefetch();
+      if (turn == team) wait_for_producers(parameters_.beside);
       Sums<config> sums;
+      if (first > 0) relay.take(sums);
+      writer.prefetch();
       sums.pin();
-      accumulate(sums, turn, seat.warp / 4, [&] { writer.prepare(); });
-      writer.write(sums);
+      accumulate(sums, turn, end - first, seat.warp / 4, [&] { writer.prepare(); });
+      if (end < fills) {
+        relay.pass(sums);
+      } else {
+        writer.write(sums);
+        if constexpr (Epilogue::returns) {
+          constexpr int tile_moments = config.tile_moments();
+          float* moments = static_cast<float*>(parameters_.workspace) + int64_t{place_of(job)} * tile_moments;
+          store_moments(sums, tile_of(job), seat, job % column_tiles * config.tile_columns, moments);
+        }
+      }
       if (!persistent) return;
-      skip_tiles(teams - 1);
+      skip_turns(turn + 1, teams - 1);
     }
   }
 
@@ -110,14 +128,12 @@ class Block {
   __device__ Barrier barrier(int index) const { return Barrier{address(config.barriers_offset())}[index]; }
   __device__ static uint32_t rank() { return blockIdx.x % cluster; }
   __device__ static uint32_t part() { return rank() % config.split; }
-  __device__ static uint32_t first_job() { return blockIdx.x / cluster; }
-  __device__ static uint32_t clusters() { return gridDim.x / cluster; }
 
   /// Columns vary fastest, so that the blocks that read the same input do so at the same time.
-  __device__ Tile<config> tile_of(uint32_t job) const {
-    const uint32_t place = (parameters_.backwards ? jobs_ - 1 - job : job) / column_tiles;
-    return Tile<config>(parameters_, place * multicast + rank() % multicast);
+  __device__ uint32_t place_of(uint32_t job) const {
+    return (parameters_.backwards ? jobs_ - 1 - job : job) / column_tiles * multicast + rank() % multicast;
   }
+  __device__ Tile<config> tile_of(uint32_t job) const { return Tile<config>(parameters_, place_of(job)); }
 
   template <class Epilogue>
   __device__ auto writer_of(const Epilogue& epilogue, uint32_t job, Seat seat) const {
@@ -126,7 +142,7 @@ class Block {
       return DirectWriter<config, Epilogue>(epilogue, tile_of(job), column, seat);
     } else {
       char* partials = shared_ + config.partials_offset();
-      return SplitWriter<config, Epilogue>(epilogue, tile_of(job), column, seat, rank(), partials, turns_[teams]);
+      return SplitWriter<config, Epilogue>(epilogue, tile_of(job), column, seat, rank(), partials, baton_[teams]);
     }
   }
 
@@ -136,19 +152,23 @@ class Block {
     if (bytes > 0) prefetch_into_l2(parameters_.upcoming + begin, bytes);
   }
 
-  __device__ void skip_tiles(uint32_t count) {
-    inputs_.advance(count * fills);
-    if (!resident) weights_.advance(count * steps);
+  __device__ void skip_turns(uint32_t first, uint32_t count) {
+    uint32_t skipped = config.balanced ? 0 : count * fills;
+    for (uint32_t turn = first; config.balanced && turn < first + count; ++turn) {
+      skipped += turns_[turn].end - turns_[turn].first;
+    }
+    inputs_.advance(skipped);
+    if (!resident) weights_.advance(skipped * fill_steps);
   }
 
-  /// Computes the sums of the block's `turn`-th tile. A step stays in flight while the next is issued, so its buffers
-  /// are handed back one step late.
+  /// Multiplies the `count` fills of the block's `turn`-th turn. A step stays in flight while the next is issued, so
+  /// its buffers are handed back one step late.
   template <class Meanwhile>
-  __device__ void accumulate(Sums<config>& sums, uint32_t turn, uint32_t warpgroup, Meanwhile meanwhile) {
-    if (teams > 1 && turn > 0) turns_[turn % teams].wait((turn - 1) / teams);
+  __device__ void accumulate(Sums<config>& sums, uint32_t turn, int count, uint32_t warpgroup, Meanwhile meanwhile) {
+    if (teams > 1 && turn > 0) baton_[turn % teams].wait((turn - 1) / teams);
     Barrier input_read{}, weights_read{};
 #pragma unroll(unrolled ? fills : 1)
-    for (int fill = 0; fill < fills; ++fill, inputs_.advance()) {
+    for (int fill = 0; fill < count; ++fill, inputs_.advance()) {
 #pragma unroll(unrolled ? fill_steps : 1)
       for (int step = 0; step < fill_steps; ++step, weights_.advance()) {
         const bool started = fill > 0 || step > 0;
@@ -168,7 +188,7 @@ class Block {
         weights_read = weights_.empty();
       }
     }
-    if (teams > 1 && elected()) turns_[(turn + 1) % teams].arrive();
+    if (teams > 1 && elected()) baton_[(turn + 1) % teams].arrive();
     meanwhile();
     await_products<0>();
     if (persistent && elected()) {
@@ -208,8 +228,9 @@ class Block {
   char* shared_;
   Ring<config.input_stages> inputs_;
   Ring<config.weight_stages> weights_;
-  Barrier turns_;  // One for each team, then the one on which partial sums are gathered.
+  Barrier baton_;  // One for each team, then the one on which partial sums are gathered.
   uint32_t jobs_;
+  Turns<config> turns_;
 };
 
 /// The body of a kernel with __launch_bounds__(config.threads(), config.occupancy).

@@ -29,13 +29,24 @@ template <typename T>
 inline constexpr bool kIsNarrow = kIsSame<T, Half> || kIsSame<T, BFloat16>;
 
 /// Waits until the kernels before this one have finished. Until then only weights may be read, and nothing written.
-__forceinline__ void wait_for_producers() {
+///
+/// A kernel may instead run `beside` those that are still running, if it needs nothing of theirs: it was released after
+/// all others had finished. It must then call outlast_producers(), since the next kernel waits for it alone.
+__forceinline__ void wait_for_producers(bool beside = false) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (beside) {
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+  } else {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+  }
 #endif
 }
 
-/// Lets the next kernel start, as far as its own wait.
+__forceinline__ void outlast_producers() {
+  if (blockIdx.x == 0) wait_for_producers();
+}
+
+/// Lets the next kernel start, as far as its own wait. It comes after wait_for_producers().
 __forceinline__ void release_consumers() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
