@@ -29,3 +29,10 @@ endforeach()
 list(TRANSFORM package_files PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
 add_custom_target(python_package ALL DEPENDS ${package_files})
 add_dependencies(python_package tensorkiln_python)
+
+# With the build folder on its path, PyTorch finds the back end as it does in an installed package.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tensorkiln.egg-info)
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml entry REGEX "^tensorkiln = .*:backend")
+string(REPLACE "\"" "" entry "${entry}")
+file(WRITE ${metadata}/PKG-INFO "Metadata-Version: 2.1\nName: tensorkiln\nVersion: ${KILN_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${entry}\n")

@@ -1,0 +1,105 @@
+"""Part of an ATen graph as one engine, which reads and writes PyTorch's own tensors."""
+
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from .._engine import Engine, compile
+from .._error import Error
+from . import _onnx
+from ._nodes import memory_order, tensors_of, value_of
+
+_PRODUCTS = re.compile(r"conv|linear|mm$|matmul|attention|einsum|lstm|gru")
+
+
+class Sizes:
+    """Computes symbolic sizes in a graph, from the arguments in which Dynamo passes each symbol."""
+
+    def __init__(self, graph: fx.Graph, arguments: Mapping[fx.Node, fx.Node]) -> None:
+        tracer = fx.proxy.GraphAppendingTracer(graph)
+        self._symbols = {
+            value.node.expr: fx.Proxy(argument, tracer)
+            for node, argument in arguments.items()
+            if isinstance(value := value_of(node), torch.SymInt)
+        }
+
+    def computed(self, size: int | torch.SymInt) -> Any:
+        if isinstance(size, int):
+            return size
+        result = sympy_interp(PythonReferenceAnalysis, self._symbols, size.node.expr)
+        return result.node if isinstance(result, fx.Proxy) else int(result)
+
+
+class Segment:
+    def __init__(
+        self,
+        members: list[fx.Node],
+        outputs: list[fx.Node],
+        constants: Mapping[fx.Node, Tensor],
+        device: torch.device,
+        options: Mapping[str, Any],
+    ) -> None:
+        """Raises a Refusal that names the members that cannot be converted."""
+        self._model = model = _onnx.Model(members, outputs, constants)
+        self._outputs = outputs
+        options = {"device": str(device), "precision": _precision_of(members, device), **options}
+        with tempfile.TemporaryDirectory(prefix="tensorkiln-") as folder:
+            path = Path(folder, "torch.onnx")
+            model.save(path)
+            profile = {name: (shape, shape, shape) for name, shape in model.traced_shapes.items()}
+            try:
+                self._engine = compile(path, profiles=[profile], **options)
+            except Error as error:
+                _onnx.save_identity(path.with_stem("options"))
+                compile(path.with_stem("options"), **options)  # A bad option or device is no reason to fall back.
+                raise model.refusal(str(error).removeprefix(f"{path}: ")) from None
+
+    def add_call(self, graph: fx.Graph, copy_of: Callable[[fx.Node], Any], sizes: Sizes) -> dict[fx.Node, fx.Node]:
+        """Appends a run of the engine to `graph`, and gives the node that stands for each output."""
+
+        def permuted(tensor: fx.Node, order: list[int]) -> fx.Node:
+            return tensor if order == sorted(order) else graph.call_method("permute", (tensor, order))
+
+        inputs = {node.name: permuted(copy_of(node), memory_order(value_of(node))) for node in self._model.inputs}
+        for name, size in self._model.carriers.items():
+            inputs[name] = graph.call_function(torch.empty, (sizes.computed(size), 0), _CARRIER)
+        outputs, results = {}, {}
+        for node in self._outputs:
+            value = value_of(node)
+            order = memory_order(value)
+            shape = [sizes.computed(value.shape[axis]) for axis in order]
+            dense = graph.call_function(torch.empty, (shape,), {"dtype": value.dtype, "device": value.device})
+            outputs[_onnx.output_name(node)] = dense
+            results[node] = permuted(dense, [order.index(axis) for axis in range(value.ndim)])
+        graph.call_function(_runner(self._engine), (inputs, outputs))
+        return results
+
+
+_CARRIER = {"dtype": torch.float32, "device": "cpu"}
+
+
+def _runner(engine: Engine) -> Callable[[dict[str, Tensor], dict[str, Tensor]], None]:
+    def run_engine(inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
+        engine.run(inputs, outputs=outputs)
+
+    return run_engine
+
+
+def _precision_of(members: list[fx.Node], device: torch.device) -> str:
+    """The one that PyTorch itself would multiply in."""
+    products = [node for node in members if _PRODUCTS.search(getattr(node.target, "_opname", ""))]
+    dtypes = {tensors_of(node)[0].dtype for node in products}
+    if dtypes == {torch.bfloat16}:
+        return "bf16"
+    if device.type == "cpu":
+        return "fp32"
+    if dtypes == {torch.float16}:
+        return "fp16"
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "fp32"
