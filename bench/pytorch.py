@@ -18,6 +18,7 @@ from torch import Tensor
 import tensorkiln
 from bench.accuracy import DTYPES, FP32_BOUND, NARROW_BOUND, allow_tf32, convert, relative_error
 from bench.networks import FIXED_IMAGE, FIXED_IMAGE_SHAPES, IMAGE_SHAPES, TEXT_SHAPES, Grid, Inputs, Shape, Tokens
+from tensorkiln.torch._segment import Segment
 
 # The repository, the class of its configuration, the inputs and their shapes. The second shape is the one timed.
 NETWORKS: dict[str, tuple[str, str, Inputs, tuple[Shape, ...]]] = {
@@ -63,15 +64,15 @@ def measure(name: str, device: str, precision: str, seeded: bool, timed_only: bo
         expected = [model(*draw(shape, "fp32"))[0].cpu() for shape in tried]
     model.to(DTYPES[precision])
     fast = torch.compile(model, backend="tensorkiln", dynamic=not timed_only)
-    runs: dict[tensorkiln.Engine, dict[str, Any]] = {}
-    run = tensorkiln.Engine.run
+    runs: dict[tensorkiln.Engine, dict[str, Tensor]] = {}
+    run = Segment._run
 
-    def record(engine: tensorkiln.Engine, inputs: dict[str, Any], **options: Any) -> Any:
-        runs[engine] = inputs
-        return run(engine, inputs, **options)
+    def record(segment: Segment, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
+        runs[segment._engine] = inputs
+        run(segment, inputs, outputs)
 
     start = time.perf_counter()
-    with mock.patch.object(tensorkiln.Engine, "run", record):
+    with mock.patch.object(Segment, "_run", record):
         actual = [fast(*draw(shape, precision))[0].float().cpu() for shape in tried]
         seconds, engine_count = time.perf_counter() - start, len(runs)
         runs.clear()

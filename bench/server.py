@@ -56,7 +56,7 @@ async def load(address: str, cases: list[tuple[Any, Any]], clients: int, seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.serving", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.server", description=__doc__)
     parser.add_argument("--model", type=Path, help="a text encoder; by default the trained all-MiniLM-L6-v2")
     parser.add_argument("--tokens", type=int, default=16, help="in each request; default: %(default)s")
     parser.add_argument("--clients", type=int, default=32, help="default: %(default)s")

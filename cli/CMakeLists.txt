@@ -1,10 +1,23 @@
-add_executable(tensorkiln_command bench.cpp commands.cpp main.cpp npy.cpp session.cpp)
-target_link_libraries(tensorkiln_command PRIVATE tensorkiln)
+# The report's page, as two string literals.
+set(parts report/page.html report/page.css report/page.js)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
+file(READ report/page.css style)
+file(READ report/page.js script)
+file(READ report/page.html page)
+set(data ")page\", R\"page(")
+string(CONFIGURE "R\"page(${page})page\"" page @ONLY)
+file(CONFIGURE OUTPUT page.inc CONTENT "@page@" @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tensorkiln_command ${sources})
+target_include_directories(tensorkiln_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tensorkiln_command PRIVATE tensorkiln Threads::Threads)
 target_compile_definitions(tensorkiln_command PRIVATE FMT_HEADER_ONLY)
 set_target_properties(tensorkiln_command PROPERTIES
   OUTPUT_NAME tensorkiln
   RUNTIME_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}/bin
   BUILD_RPATH_USE_ORIGIN ON
   INSTALL_RPATH $ORIGIN/../lib)
-# Parsing arguments takes no time, and optimising CLI11 takes a while.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Parsing arguments and printing take no time, and optimising CLI11 and the JSON library takes a while.
+set_source_files_properties(bench.cpp commands.cpp main.cpp page.cpp results.cpp trtexec.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,119 +1,189 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
-#include <cstring>
-#include <nlohmann/json.hpp>
-#include <random>
+#include <numeric>
 
-#include "commands.h"
-#include "session.h"
+#include "results.h"
+#include "timing.h"
 
 namespace kiln::cli {
 namespace {
 
-/// Floats are random, from 1/4 to 1 in magnitude. The rest are ones, which are valid as most indices and mask nothing.
-HostArray made_up_input(const Port& port) {
-  HostArray array{port.name, port.dtype, {port.optimum, port.optimum + port.rank}};
-  const size_t width = kiln_dtype_size(port.dtype);
-  array.bytes.resize(element_count(array.view()) * width);
-  const int mantissa = port.dtype == KILN_FLOAT16 ? 10 : port.dtype == KILN_BFLOAT16 ? 7 : width == 4 ? 23 : 52;
-  const uint64_t sign = uint64_t{1} << (8 * width - 1);
-  const uint64_t unit = uint64_t{1} << mantissa;  // Of the exponent.
-  const uint64_t quarter = sign / 2 - 3 * unit;
-  std::mt19937_64 random;
-  for (size_t offset = 0; offset < array.bytes.size(); offset += width) {
-    const uint64_t bits = port.dtype < KILN_FLOAT16 ? 1 : quarter + (random() & (sign | (2 * unit - 1)));
-    std::memcpy(&array.bytes[offset], &bits, width);
-  }
+Json statistics_of(const std::vector<double>& times, const Settings& settings) {
+  Json json{{"min", std::ranges::min(times)},
+            {"mean", std::reduce(times.begin(), times.end()) / static_cast<double>(times.size())},
+            {"median", percentile(times, 50)}};
+  for (const double percent : settings.percentiles) json[fmt::format("p{}", percent)] = percentile(times, percent);
+  json["max"] = std::ranges::max(times);
+  return json;
+}
+
+HostArray downloaded(const Port& port, const Tensor& tensor) {
+  HostArray array{port.name, tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}};
+  array.bytes.resize(element_count(tensor.array()) * kiln_dtype_size(array.dtype));
+  tensor.download(array.bytes.data());
   return array;
 }
 
-/// Wall times from the call to the finished result, in milliseconds, sorted.
-std::vector<double> time_runs(const Engine& engine, const std::vector<Array>& inputs, const Settings& settings) {
-  using Clock = std::chrono::steady_clock;
-  std::vector<double> times;
-  for (int number = -settings.warmup; number < settings.runs; ++number) {
-    const Clock::time_point start = Clock::now();
-    engine.run(inputs);
-    if (number >= 0) times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
-  }
-  std::ranges::sort(times);
-  return times;
-}
-
-double percentile(const std::vector<double>& sorted, size_t percent) {
-  return sorted[(sorted.size() - 1) * percent / 100];
-}
-
-void print_profile(const Engine& engine, const std::vector<StepCost>& costs) {
-  StepCost total{};
-  for (const StepCost& cost : costs) {
-    total = {total.milliseconds + cost.milliseconds, total.bytes + cost.bytes, total.operations + cost.operations};
-  }
-  const auto print_cost = [&](const std::string& label, const StepCost& cost) {
-    const double time = std::max(cost.milliseconds, 1e-9);
-    const double megabytes = static_cast<double>(cost.bytes) / 1e6;
-    const double millions = static_cast<double>(cost.operations) / 1e6;
-    fmt::print("{:>5} {:>10.1f} {:>5.1f} {:>9.2f} {:>7.0f} {:>10.1f} {:>8.0f}", label, time * 1e3,
-               100 * cost.milliseconds / std::max(total.milliseconds, 1e-9), megabytes, megabytes / time, millions,
-               millions / time);
+/// The copies alone, and a whole run on host arrays, which overlaps them with their staging.
+void time_transfers(const Session& session, const Settings& settings, Json& times) {
+  const Engine& engine = session.engine;
+  const std::vector<Array> inputs = views_of(session.inputs);
+  const std::vector<Tensor> results = engine.run(Placed(session).inputs);
+  std::vector<HostArray> copies;
+  copies.reserve(results.size());
+  for (const Tensor& result : results) copies.push_back(downloaded(engine.outputs()[copies.size()], result));
+  const auto upload = [&] {
+    for (const Array& input : inputs) engine.upload(input);
   };
-  fmt::print("\n step         us     %        MB    GB/s      MFLOP  GFLOP/s  method: work -> result\n");
-  for (size_t index = 0; index < costs.size(); ++index) {
-    const Step& step = engine.steps()[index];
-    print_cost(std::to_string(index), costs[index]);
-    fmt::print("  {}: {} -> {}\n", step.method, step.summary, step.result);
+  const auto download = [&] {
+    for (size_t index = 0; index < results.size(); ++index) results[index].download(copies[index].bytes.data());
+  };
+  times["host_to_device"] = statistics_of(time_briefly(upload), settings);
+  times["device_to_host"] = statistics_of(time_briefly(download), settings);
+  if (!settings.from_host) times["host_to_host"] = statistics_of(time_briefly([&] { engine.run(inputs); }), settings);
+}
+
+void print_times(const Json& result, const Session& session) {
+  for (const HostArray& input : session.inputs) fmt::print("{} {}\n", input.name, type_of(input.view()));
+  fmt::print("{:.1f} runs a second on {} in {}, over {} runs on {} stream{}\n\n{:<16}", result["throughput"].get<double>(),
+             session.engine.device(), session.engine.precision(), result["runs"].get<int>(),
+             result["streams"].get<int>(), result["streams"] == 1 ? "" : "s", "milliseconds");
+  for (const auto& column : result["times_ms"]["latency"].items()) fmt::print(" {:>10}", column.key());
+  for (const auto& row : result["times_ms"].items()) {
+    std::string label = row.key();
+    std::ranges::replace(label, '_', ' ');
+    fmt::print("\n{:<16}", label);
+    for (const double milliseconds : row.value()) fmt::print(" {:>10.4f}", milliseconds);
+  }
+  fmt::print("\n");
+}
+
+void print_profile(const Json& result) {
+  fmt::print("\nThe device's limits: {:.0f} GB/s", result["limits"]["bytes_per_second"].get<double>() / 1e9);
+  for (const auto& rate : result["limits"]["operations_per_second"].items())
+    fmt::print(", {:.0f} GFLOP/s in {}", rate.value().get<double>() / 1e9, rate.key());
+
+  Json total;
+  for (const char* key : {"ms", "bytes", "operations", "memory_floor_ms", "arithmetic_floor_ms"}) {
+    double sum = 0;
+    for (const Json& step : result["steps"]) sum += step[key].get<double>();
+    total[key] = sum;
+  }
+  const auto print_cost = [&](const std::string& label, const Json& cost) {
+    const double time = cost["ms"];
+    const auto per_time = [&](const char* key, double scale) {
+      return time > 0 ? scale * cost[key].get<double>() / time : 0;
+    };
+    fmt::print("\n{:>5} {:>10.1f} {:>5.1f} {:>9.2f} {:>7.0f} {:>5.0f}% {:>10.1f} {:>8.0f} {:>5.0f}%", label, time * 1e3,
+               100 * time / std::max(total["ms"].get<double>(), 1e-9), cost["bytes"].get<double>() / 1e6,
+               per_time("bytes", 1e-6), per_time("memory_floor_ms", 100), cost["operations"].get<double>() / 1e6,
+               per_time("operations", 1e-6), per_time("arithmetic_floor_ms", 100));
+  };
+  fmt::print("\n\n step         us     %        MB    GB/s  limit      MFLOP  GFLOP/s  limit  type  method: work -> result");
+  for (int number = 0; const Json& step : result["steps"]) {
+    print_cost(std::to_string(number++), step);
+    const auto text = [&](const char* key) { return step[key].get<std::string>(); };
+    fmt::print("  {:<4}  {}: {} -> {}", text("precision"), text("method"), text("summary"), text("result"));
   }
   print_cost("all", total);
   fmt::print("\n");
 }
 
-void print_json(const Session& session, const std::vector<double>& times, const std::vector<StepCost>& costs) {
-  using Json = nlohmann::ordered_json;
-  Json report{{"device", session.engine.device()},
-              {"precision", session.engine.precision()},
-              {"runs", times.size()},
-              {"ms", percentile(times, 50)},
-              {"min_ms", times.front()},
-              {"p99_ms", percentile(times, 99)}};
-  for (const HostArray& input : session.inputs) report["inputs"][input.name] = input.shape;
-  for (size_t index = 0; index < costs.size(); ++index) {
-    const Step& step = session.engine.steps()[index];
-    report["steps"].push_back({{"summary", step.summary},
-                               {"method", step.method},
-                               {"result", step.result},
-                               {"origin", step.origin},
-                               {"ms", costs[index].milliseconds},
-                               {"bytes", costs[index].bytes},
-                               {"operations", costs[index].operations}});
+// The next three have the layouts of trtexec's files.
+
+Json exported_times(const Timing& timing) {
+  Json list = Json::array();
+  for (const auto& [start, enqueue, latency] : timing.runs) {
+    list.push_back({{"startEnqMs", start},
+                    {"endEnqMs", start + enqueue},
+                    {"startComputeMs", start},
+                    {"endComputeMs", start + latency},
+                    {"computeMs", latency},
+                    {"latencyMs", latency}});
   }
-  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+  return list;
+}
+
+Json exported_profile(const Json& steps) {
+  double total = 1e-12;
+  for (const Json& step : steps) total += step["ms"].get<double>();
+  Json list = Json::array({{{"count", 1}}});
+  for (const Json& step : steps) {
+    const double time = step["ms"];
+    const std::string name = step["origin"].get<std::string>() + ": " + step["summary"].get<std::string>();
+    list.push_back({{"name", name}, {"timeMs", time}, {"averageMs", time}, {"medianMs", time}, {"percentage", 100 * time / total}});
+  }
+  return list;
+}
+
+Json exported_outputs(const Session& session) {
+  Json list = Json::array();
+  for (const Tensor& tensor : session.engine.run(views_of(session.inputs))) {
+    const HostArray array = downloaded(session.engine.outputs()[list.size()], tensor);
+    Json values = Json::array();
+    for (size_t index = 0; index < element_count(array.view()); ++index)
+      std::visit([&](auto value) { values.push_back(value); }, array.element(index));
+    list.push_back({{"name", array.name}, {"dimensions", fmt::format("{}", fmt::join(array.shape, "x"))}, {"values", values}});
+  }
+  return list;
+}
+
+Json measure(const Session& session, const Settings& settings) {
+  const Engine& engine = session.engine;
+  const Placed placed(session);
+  const Timing timing = time_runs(engine, settings.from_host ? views_of(session.inputs) : placed.inputs, settings);
+  if (!settings.times_file.empty()) write_file(settings.times_file, to_text(exported_times(timing)), settings);
+
+  Json times{{"latency", statistics_of(timing.all(&TimedRun::latency), settings)}};
+  if (engine.device() != "cpu") {
+    times["enqueue"] = statistics_of(timing.all(&TimedRun::enqueue), settings);
+    if (settings.times_transfers) time_transfers(session, settings, times);
+  }
+  Json result = describe_run(session);
+  result.update({{"runs", timing.runs.size()},
+                 {"streams", settings.streams},
+                 {"throughput", timing.runs_per_second},
+                 {"ms", times["latency"]["median"]},
+                 {"times_ms", times}});
+
+  if (settings.profile || !settings.profile_file.empty()) {
+    const Json report = report_on(engine, placed.inputs);
+    if (settings.profile) result.update({{"limits", report["limits"]}, {"steps", report["steps"]}});
+    if (!settings.profile_file.empty())
+      write_file(settings.profile_file, to_text(exported_profile(report["steps"])), settings);
+  }
+  if (settings.prints_outputs) result["outputs"] = exported_outputs(session);
+  if (!settings.outputs_file.empty()) write_file(settings.outputs_file, to_text(exported_outputs(session), -1), settings);
+  return result;
 }
 
 }  // namespace
 
 void bench(const Settings& settings) {
+  for (const std::string& path : {settings.times_file, settings.profile_file, settings.steps_file, settings.outputs_file}) {
+    if (!path.empty()) check_writable(path, settings);
+  }
+  if (!settings.output.empty()) check_engine_path(settings.output, settings);
   Session session(settings);
   const Engine& engine = session.engine;
-  for (const Port& port : engine.inputs()) {
-    if (std::ranges::count(session.inputs, port.name, &HostArray::name) == 0)
-      session.inputs.push_back(made_up_input(port));
-  }
-  std::vector<Array> inputs = views_of(session.inputs);
-  std::vector<Tensor> uploaded;
-  if (!settings.from_host) {
-    for (Array& input : inputs) input = uploaded.emplace_back(engine.upload(input)).array(input.name);
-  }
-  const std::vector<double> times = time_runs(engine, inputs, settings);
-  const std::vector<StepCost> costs = settings.profile ? engine.profile(inputs) : std::vector<StepCost>();
+  if (!settings.output.empty()) engine.save(settings.output);
+  export_steps(engine, settings);
+  if (!settings.skips_runs) session.make_up_inputs(settings);
+  Json result = settings.skips_runs ? describe_run(session) : measure(session, settings);
 
-  if (settings.json) return print_json(session, times, costs);
-  for (const Array& input : inputs) fmt::print("{} {}\n", input.name, type_of(input));
-  fmt::print("{:.4f} ms on {} in {}: the median of {} runs; least {:.4f}, 99th percentile {:.4f}\n",
-             percentile(times, 50), engine.device(), engine.precision(), times.size(), times.front(),
-             percentile(times, 99));
-  if (settings.profile) print_profile(engine, costs);
+  if (settings.json) {
+    if (settings.steps && !result.contains("steps")) result["steps"] = list_steps(engine);
+    return print_json(result);
+  }
+  if (settings.steps) print_steps(engine);
+  if (settings.skips_runs) return;
+  print_times(result, session);
+  if (settings.profile) print_profile(result);
+  for (const Json& output : result["outputs"]) {
+    fmt::print("\n{} ({})\n{}\n", output["name"].get<std::string>(), output["dimensions"].get<std::string>(),
+               to_text(output["values"], -1));
+  }
 }
 
 }  // namespace kiln::cli

@@ -7,7 +7,8 @@
 #include <filesystem>
 #include <set>
 
-#include "session.h"
+#include "results.h"
+#include "shapes.h"
 
 namespace kiln::cli {
 namespace {
@@ -31,20 +32,49 @@ void print_ports(std::string_view role, std::span<const Port> ports) {
   }
 }
 
+Json list_ports(std::span<const Port> ports) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    Json shape = Json::array();
+    for (size_t axis = 0; axis < port.rank; ++axis)
+      shape.push_back(port.shape[axis] < 0 ? Json(port.sizes[axis]) : Json(port.shape[axis]));
+    list.push_back({{"name", port.name},
+                    {"dtype", kiln_dtype_name(port.dtype)},
+                    {"shape", shape},
+                    {"optimum", Sizes(port.optimum, port.optimum + port.rank)}});
+  }
+  return list;
+}
+
+Json describe_engine(const Engine& engine) {
+  return {{"device", engine.device()},
+          {"precision", engine.precision()},
+          {"inputs", list_ports(engine.inputs())},
+          {"outputs", list_ports(engine.outputs())}};
+}
+
+Json facts_of(const std::string& device) {
+  Json facts;
+  for (const std::string& line : split(describe_device(device), '\n')) {
+    if (const size_t colon = line.find(": "); colon != line.npos) facts[line.substr(0, colon)] = line.substr(colon + 2);
+  }
+  return facts;
+}
+
 }  // namespace
 
 void build(const Settings& settings) {
-  namespace fs = std::filesystem;
-  const fs::path target = settings.output.empty() ? fs::path(settings.path).filename().replace_extension(".kiln")
-                                                  : fs::path(settings.output);
-  const fs::path folder = fs::absolute(target).parent_path();
-  if (!fs::is_directory(folder))
-    throw Error(fmt::format("cannot write {}: its folder does not exist", target.string()));
-  if (std::error_code absent; target.extension() != ".kiln" && fs::equivalent(target, settings.path, absent)) {
-    throw Error(fmt::format("writing {} would replace the model. Give the engine another name", target.string()));
-  }
-  Session(settings).engine.save(target);
-  fmt::print("{}\n", target.string());
+  const std::string target = settings.output.empty() ? model_name(settings).replace_extension(".kiln").string() : settings.output;
+  check_engine_path(target, settings);
+  if (!settings.steps_file.empty()) check_writable(settings.steps_file, settings);
+  const Session session(settings);
+  session.engine.save(target);
+  export_steps(session.engine, settings);
+  Json result{{"engine", target}};
+  result.update(describe_engine(session.engine));
+  if (settings.json) return print_json(result);
+  if (settings.steps) print_steps(session.engine);
+  fmt::print("{}\n", target);
 }
 
 void run(const Settings& settings) {
@@ -56,48 +86,68 @@ void run(const Settings& settings) {
   if (error) throw Error(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
   std::set<std::string> taken;
   std::vector<std::string> paths;
-  for (const Port& port : session.engine.outputs()) {
-    const std::string& path = paths.emplace_back(folder / file_name(port.name, taken));
-    for (const std::string& input : settings.inputs) {
-      if (std::filesystem::equivalent(path, parse_input(input).path, error))
-        throw Error(fmt::format("writing {} would replace an input. Choose another folder with -o", path));
-    }
-  }
+  for (const Port& port : session.engine.outputs())
+    check_writable(paths.emplace_back(folder / file_name(port.name, taken)), settings);
+  Json result = describe_run(session);
   for (size_t index = 0; index < outputs.size(); ++index) {
-    write_npy(paths[index], outputs[index].array());
-    fmt::print("{} {} -> {}\n", session.engine.outputs()[index].name, type_of(outputs[index].array()), paths[index]);
+    const Array output = outputs[index].array(session.engine.outputs()[index].name);
+    write_npy(paths[index], output);
+    result["outputs"].push_back({{"name", output.name},
+                                 {"dtype", kiln_dtype_name(output.dtype)},
+                                 {"shape", Sizes(output.shape, output.shape + output.rank)},
+                                 {"file", paths[index]}});
+    if (!settings.json) fmt::print("{} {} -> {}\n", output.name, type_of(output), paths[index]);
   }
+  if (settings.json) print_json(result);
 }
 
 void inspect(const Settings& settings) {
+  if (!settings.html.empty()) return write_page(settings);
   const Session session(settings);
   const Engine& engine = session.engine;
-  if (settings.graph || settings.lowered) return fmt::print("{}", engine.graph(settings.lowered));
+  const bool wants_graph = settings.graph || settings.lowered;
+  if (settings.json) {
+    Json result = describe_engine(engine);
+    result["steps"] = list_steps(engine);
+    if (wants_graph) result["graph"] = engine.graph(settings.lowered);
+    return print_json(result);
+  }
+  if (wants_graph) return fmt::print("{}", engine.graph(settings.lowered));
   fmt::print("device     {}\nprecision  {}\n", engine.device(), engine.precision());
   print_ports("input", engine.inputs());
   print_ports("output", engine.outputs());
   fmt::print("steps      {}\n", engine.steps().size());
-  if (!settings.steps) return;
-  for (int number = 0; const Step& step : engine.steps()) {
-    fmt::print("{:>5}  {:<20} {} -> {}  {}\n", number++, step.method, step.summary, step.result, step.origin);
-  }
+  if (settings.steps) print_steps(engine);
 }
 
 void doctor(const Settings& settings) {
-  fmt::print("tensorkiln {} on glibc {}\n", kiln_version(), gnu_get_libc_version());
-  if (settings.device != "auto") return fmt::print("\n[{}]\n{}", settings.device, describe_device(settings.device));
+  Json result{{"version", kiln_version()}, {"glibc", gnu_get_libc_version()}};
+  const bool is_named = settings.device != "auto";
   std::string taken;
-  for (const char* device : {"cpu", "cuda"}) {
+  for (const std::string& device : split(is_named ? settings.device : "cpu cuda", ' ')) {
     try {
-      fmt::print("\n[{}]\n{}", device, describe_device(device));
+      result["devices"][device] = facts_of(device);
       taken = device;
     } catch (const Error& error) {
-      fmt::print("\n[{}]\n{}\n", device, error.what());
+      if (is_named) throw;
+      result["devices"][device] = {{"error", error.what()}};
+    }
+  }
+  if (!is_named && !taken.empty()) result["auto"] = taken;
+
+  if (settings.json) {
+    print_json(result);
+  } else {
+    fmt::print("tensorkiln {} on glibc {}\n", kiln_version(), gnu_get_libc_version());
+    for (const auto& device : result["devices"].items()) {
+      fmt::print("\n[{}]\n", device.key());
+      for (const auto& fact : device.value().items()) fmt::print("{}: {}\n", fact.key(), fact.value().get<std::string>());
+    }
+    if (result.contains("auto")) {
+      fmt::print("\nThe device `auto` takes {}. A GPU needs compute capability 7.5 and NVIDIA's driver 580, or later.\n", taken);
     }
   }
   if (taken.empty()) throw Error("no device can be used");
-  fmt::print("\nThe device `auto` takes {}. A GPU needs compute capability 7.5 and NVIDIA's driver 580, or later.\n",
-             taken);
 }
 
 }  // namespace kiln::cli

@@ -1,31 +1,56 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace kiln::cli {
 
-/// The command line, parsed. main.cpp describes each field.
+using Sizes = std::vector<int64_t>;
+
+struct ShapeRange {
+  Sizes minimum, optimum, maximum;
+};
+
+/// The command line, parsed. main.cpp and trtexec.cpp describe each field.
 struct Settings {
+  // Building.
   std::string path;
   std::string device = "auto";
   std::string precision;
-  std::vector<std::string> shapes;
-  std::vector<std::string> inputs;
+  std::vector<std::map<std::string, ShapeRange>> profiles;
   int threads = 0;
   std::optional<std::string> cache_dir;
+
+  // Inputs.
+  std::vector<std::string> inputs;
+  std::map<std::string, std::string> raw_inputs;  ///< Files that hold only the elements.
+  std::map<std::string, Sizes> run_shapes;        ///< Of raw and made-up inputs, if not the shapes tuned for.
+
+  // Timing.
+  double warmup_ms = 200;
+  std::optional<double> seconds;
+  std::optional<int> runs;
+  int streams = 1;
+  std::vector<double> percentiles{90, 95, 99};
+  bool from_host = false;
+  bool times_transfers = true;
+  bool skips_runs = false;
+
+  // What to print and write.
   bool quiet = false;
   bool verbose = false;
-  std::string output;
-  int warmup = 20;
-  int runs = 100;
-  bool profile = false;
-  bool from_host = false;
   bool json = false;
+  bool profile = false;
   bool steps = false;
   bool graph = false;
   bool lowered = false;
+  bool prints_outputs = false;
+  std::string output;
+  std::string html;
+  std::string times_file, profile_file, steps_file, outputs_file;
 };
 
 // Each throws kiln::Error.
@@ -34,5 +59,7 @@ void run(const Settings& settings);
 void bench(const Settings& settings);
 void inspect(const Settings& settings);
 void doctor(const Settings& settings);
+/// `inspect --html`
+void write_page(const Settings& settings);
 
 }  // namespace kiln::cli

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -45,6 +47,13 @@ std::string read_header(std::istream& file, uintmax_t file_bytes) {
   return header;
 }
 
+/// In a float, a half's exponent and mantissa stand for 2^-112 times its magnitude.
+double widen_half(uint64_t bits) {
+  const float scaled = std::bit_cast<float>(static_cast<uint32_t>(bits & 0x7fff) << 13) * 0x1p112F;
+  const float magnitude = scaled < 65536 ? scaled : scaled == 65536 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
 /// From the order in which the first axis varies fastest.
 std::vector<char> to_row_major(const HostArray& array) {
   const size_t width = kiln_dtype_size(array.dtype);
@@ -62,6 +71,21 @@ std::vector<char> to_row_major(const HostArray& array) {
 }
 
 }  // namespace
+
+std::variant<int64_t, uint64_t, double> HostArray::element(size_t index) const {
+  const size_t width = kiln_dtype_size(dtype);
+  uint64_t bits = 0;
+  std::memcpy(&bits, &bytes[index * width], width);
+  switch (dtype) {
+    case KILN_FLOAT16: return widen_half(bits);
+    case KILN_BFLOAT16: return std::bit_cast<float>(static_cast<uint32_t>(bits << 16));
+    case KILN_FLOAT32: return std::bit_cast<float>(static_cast<uint32_t>(bits));
+    case KILN_FLOAT64: return std::bit_cast<double>(bits);
+    default: break;
+  }
+  if (dtype > KILN_INT64) return bits;
+  return static_cast<int64_t>(bits << (64 - 8 * width)) >> (64 - 8 * width);
+}
 
 HostArray read_npy(const std::string& path) try {
   std::error_code error;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <tensorkiln/tensorkiln.hpp>
+#include <variant>
 #include <vector>
 
 namespace kiln::cli {
@@ -15,6 +16,7 @@ struct HostArray {
   std::vector<char> bytes;
 
   Array view() const { return array(name.c_str(), bytes.data(), dtype, shape); }
+  std::variant<int64_t, uint64_t, double> element(size_t index) const;
 };
 
 /// Takes either byte order, and C or Fortran order.

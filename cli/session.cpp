@@ -1,43 +1,44 @@
 #include "session.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cstring>
 #include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <random>
 
 namespace kiln::cli {
 namespace {
 
-using Sizes = std::vector<int64_t>;
+std::mutex warnings_mutex;
+std::vector<std::string> warnings;
 
-/// The shapes of a profile's input: one for all three, or minimum, optimum and maximum.
-struct NamedShapes {
-  std::string name;
-  std::vector<Sizes> shapes;
-};
-
-/// NAME=1x3x224x224 or NAME=1x16:8x128:32x512
-NamedShapes parse_shapes(const std::string& text) {
-  const Error malformed(fmt::format("cannot read --shape {}. Write NAME=8x128, or NAME=MINIMUM:OPTIMUM:MAXIMUM", text));
-  const size_t equals = text.rfind('=');
-  if (equals == text.npos) throw malformed;
-  NamedShapes result{text.substr(0, equals)};
-  for (const char* next = &text[equals]; *next != '\0';) {
-    if (next == &text[equals] || *next == ':') {
-      result.shapes.emplace_back();
-    } else if (*next != 'x') {
-      throw malformed;
-    }
-    const auto [end, error] = std::from_chars(next + 1, text.data() + text.size(), result.shapes.back().emplace_back());
-    if (error != std::errc() || result.shapes.back().size() > result.shapes.front().size()) throw malformed;
-    next = end;
+/// Floats are random, from 1/4 to 1 in magnitude. The rest are ones, which are valid as most indices and mask nothing.
+void make_up(HostArray& array) {
+  const size_t width = kiln_dtype_size(array.dtype);
+  const int mantissa = array.dtype == KILN_FLOAT16 ? 10 : array.dtype == KILN_BFLOAT16 ? 7 : width == 4 ? 23 : 52;
+  const uint64_t sign = uint64_t{1} << (8 * width - 1);
+  const uint64_t unit = uint64_t{1} << mantissa;  // Of the exponent.
+  const uint64_t quarter = sign / 2 - 3 * unit;
+  std::mt19937_64 random;
+  for (size_t offset = 0; offset < array.bytes.size(); offset += width) {
+    const uint64_t bits = array.dtype < KILN_FLOAT16 ? 1 : quarter + (random() & (sign | (2 * unit - 1)));
+    std::memcpy(&array.bytes[offset], &bits, width);
   }
-  const size_t count = result.shapes.size();
-  const size_t rank = result.shapes.front().size();
-  if ((count != 1 && count != 3) || result.shapes[count / 2].size() != rank || result.shapes.back().size() != rank)
-    throw malformed;
-  return result;
+}
+
+void read_raw(const std::string& path, HostArray& array) {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  if (!error && size != array.bytes.size()) {
+    throw Error(fmt::format("{} has {} bytes, but input \"{}\" takes {} as {}. Give its shape with --shapes", path, size,
+                            array.name, array.bytes.size(), type_of(array.view())));
+  }
+  if (error || !std::ifstream(path, std::ios::binary).read(array.bytes.data(), std::ssize(array.bytes)))
+    throw Error(fmt::format("cannot read {}: {}", path, error ? error.message() : std::strerror(errno)));
 }
 
 std::vector<HostArray> read_inputs(const std::vector<std::string>& arguments) {
@@ -50,26 +51,26 @@ std::vector<HostArray> read_inputs(const std::vector<std::string>& arguments) {
 }
 
 void print_log(void* least, kiln_severity severity, const char* message) {
+  if (const std::lock_guard lock(warnings_mutex); severity == KILN_WARNING) warnings.emplace_back(message);
   if (severity < *static_cast<const kiln_severity*>(least)) return;
   fmt::print(stderr, "tensorkiln: {}{}\n", severity == KILN_WARNING ? "warning: " : "", message);
 }
 
 Engine open_engine(const Settings& settings) {
   static kiln_severity least = settings.quiet ? KILN_WARNING : settings.verbose ? KILN_DEBUG : KILN_PROGRESS;
-  std::vector<NamedShapes> given;
-  given.reserve(settings.shapes.size());
-  for (const std::string& text : settings.shapes) given.push_back(parse_shapes(text));
-  std::vector<kiln_shape_range> ranges;
-  ranges.reserve(given.size());
-  for (const auto& [name, shapes] : given) {
-    ranges.push_back(
-        {name.c_str(), shapes[0].size(), shapes[0].data(), shapes[shapes.size() / 2].data(), shapes.back().data()});
+  std::vector<std::vector<kiln_shape_range>> ranges;
+  std::vector<kiln_profile> profiles;
+  for (const auto& profile : settings.profiles) {
+    auto& listed = ranges.emplace_back();
+    for (const auto& [name, range] : profile) {
+      listed.push_back({name.c_str(), range.optimum.size(), range.minimum.data(), range.optimum.data(), range.maximum.data()});
+    }
+    profiles.push_back({listed.data(), listed.size()});
   }
-  const kiln_profile profile{ranges.data(), ranges.size()};
   return Engine::compile(settings.path, {.device = settings.device.c_str(),
                                          .precision = settings.precision.empty() ? nullptr : settings.precision.c_str(),
-                                         .profiles = &profile,
-                                         .profile_count = ranges.empty() ? 0U : 1U,
+                                         .profiles = profiles.data(),
+                                         .profile_count = profiles.size(),
                                          .threads = settings.threads,
                                          .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
                                          .log = print_log,
@@ -95,6 +96,42 @@ Session::Session(const Settings& settings) : inputs(read_inputs(settings.inputs)
       throw Error(fmt::format("{} inputs were given, but the model has {}", inputs.size(), ports.size()));
     input.name = port->name;
   }
+}
+
+void Session::make_up_inputs(const Settings& settings) {
+  const auto check_names = [&](const auto& by_name) {
+    for (const auto& [name, value] : by_name) {
+      if (std::ranges::count(engine.inputs(), name, &Port::name) == 0)
+        throw Error(fmt::format("the model has no input \"{}\". `tensorkiln inspect` lists them", name));
+    }
+  };
+  check_names(settings.run_shapes);
+  check_names(settings.raw_inputs);
+  const size_t given = inputs.size();
+  for (const Port& port : engine.inputs()) {
+    if (std::ranges::count(inputs, port.name, &HostArray::name) > 0) continue;
+    const auto shape = settings.run_shapes.find(port.name);
+    inputs.push_back({port.name, port.dtype, shape == settings.run_shapes.end() ? Sizes(port.optimum, port.optimum + port.rank) : shape->second});
+  }
+  for (HostArray& input : std::span(inputs).subspan(given)) {
+    double bytes = static_cast<double>(kiln_dtype_size(input.dtype));
+    for (const int64_t size : input.shape) bytes *= static_cast<double>(size);
+    if (bytes > static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)))
+      throw Error(fmt::format("input \"{}\" would not fit in memory as {}", input.name, type_of(input.view())));
+    input.bytes.resize(static_cast<size_t>(bytes));
+    const auto file = settings.raw_inputs.find(input.name);
+    file == settings.raw_inputs.end() ? make_up(input) : read_raw(file->second, input);
+  }
+}
+
+Placed::Placed(const Session& session) {
+  for (const HostArray& input : session.inputs)
+    inputs.push_back(tensors.emplace_back(session.engine.upload(input.view())).array(input.name.c_str()));
+}
+
+std::vector<std::string> warnings_so_far() {
+  const std::lock_guard lock(warnings_mutex);
+  return warnings;
 }
 
 std::vector<Array> views_of(const std::vector<HostArray>& arrays) {

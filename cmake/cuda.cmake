@@ -10,7 +10,8 @@ endforeach()
 # Passes over older toolkits, and the part of a toolkit that PyTorch's wheels bring.
 function(kiln_is_whole_cuda_13 result folder)
   set(${result} FALSE PARENT_SCOPE)
-  if(EXISTS ${folder}/cublasLt.h AND EXISTS ${folder}/nvrtc.h AND EXISTS ${folder}/crt/host_defines.h)
+  if(EXISTS ${folder}/cublasLt.h AND EXISTS ${folder}/nvrtc.h AND EXISTS ${folder}/crt/host_defines.h
+     AND EXISTS ${folder}/nvtx3)
     file(STRINGS ${folder}/cuda.h version REGEX "^#define CUDA_VERSION 13")
     if(version)
       set(${result} TRUE PARENT_SCOPE)

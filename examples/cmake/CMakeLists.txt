@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(apply LANGUAGES CXX)
+project(apply LANGUAGES C CXX)
 
 find_package(tensorkiln REQUIRED)
 
 add_executable(apply apply.cpp)
 target_compile_features(apply PRIVATE cxx_std_20)
 target_link_libraries(apply PRIVATE tensorkiln::tensorkiln)
+
+add_executable(apply_c apply.c)
+target_link_libraries(apply_c PRIVATE tensorkiln::tensorkiln)

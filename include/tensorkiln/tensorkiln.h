@@ -198,6 +198,10 @@ typedef struct kiln_step_cost {
 
 /* Runs, then times each step. `costs` has room for the engine's steps. */
 KILN_API kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* request, kiln_step_cost* costs);
+/* The same as JSON, with the device's limits, what went into each step, and memory over the run. `model` is NULL, or
+ * the path that was compiled, whose nodes are then accounted for. Valid until this thread asks again. */
+KILN_API kiln_status kiln_engine_report(const kiln_engine* engine, const kiln_request* request, const char* model,
+                                        const char** json);
 /* The most working memory that one run takes, in bytes. It reads only the inputs' shapes, and values that are shapes.
  */
 KILN_API kiln_status kiln_engine_memory(const kiln_engine* engine, const kiln_request* request, int64_t* bytes);

@@ -160,6 +160,13 @@ class Engine {
     return costs;
   }
 
+  std::string report(const std::vector<Array>& inputs, const char* model = nullptr) const {
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};
+    const char* json = nullptr;
+    check(kiln_engine_report(handle_.get(), &request, model, &json));
+    return json;
+  }
+
   /// In bytes.
   int64_t memory(const std::vector<Array>& inputs) const {
     const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};

@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -89,14 +90,18 @@ class Engine(_core.Engine):
         return f"<tensorkiln.Engine {signature}, {self.precision} on {self.device}>"
 
 
-def compile(model: FilePath, device: str = "auto", precision: str | None = None, **options: Unpack[Options]) -> Engine:
-    """Builds an engine from an ONNX, Paddle or TensorFlow model, or from an engine file.
+def compile(model: FilePath | Callable[..., Any], device: str = "auto", precision: str | None = None, **options: Unpack[Options]) -> Engine:
+    """Builds an engine from an ONNX, Paddle or TensorFlow model, an engine file, or a PyTorch module with `samples`.
 
     Args:
         device: "auto" (the GPU if there is one), "cpu", "cuda" or "cuda:N".
         precision: "fp32", "tf32", "fp16" or "bf16". By default an engine file's own, and else "fp32".
         options: See `Options`.
     """
+    if isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        from .torch._module import compile_module
+
+        return compile_module(model, device, precision, options)
     return Engine(encode_path(model), False, to_native({"device": device, "precision": precision, **options}))
 
 

@@ -50,7 +50,7 @@ class Options(TypedDict, total=False):
     """For compiled kernels and tuning results. By default in the user's cache folder; "" for none."""
 
 
-def encode_path(path: FilePath) -> bytes:
+def encode_path(path: object) -> bytes:
     if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
         raise Error(f"expected the path of a file, and not this {type(path).__name__}")
     return os.fsencode(path)

@@ -40,6 +40,7 @@ class Variant {
   std::unique_ptr<Runner> make_runner() const;
 
   const EngineFile& file() const { return file_; }
+  const Facilities& facilities() const { return facilities_; }
   const Signature& signature() const { return signature_; }
   const Bindings& optimum() const { return optimum_; }
   std::vector<StepDescription> steps() const { return program_->steps(); }

@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "cpu/memory.h"
+#include "cpu/limits.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
 #include "cpu/threads.h"
@@ -35,6 +36,16 @@ class CpuBackend final : public Backend {
                                                 : bf16_ == Bf16::Vectors ? " with BF16"
                                                                          : "")},
             {"oneDNN", onednn_version()}};
+  }
+
+  /// BF16 and 8-bit instructions take two and four times as many elements as FP32's, and AMX eight times more again.
+  DeviceLimits limits(Precision arithmetic, int threads) const override {
+    const int count = threads > 0 ? threads : usable_cores();
+    const double tiles = bf16_ == Bf16::Amx ? 8 : 1;
+    const double width = arithmetic == Precision::INT8                          ? 4 * tiles
+                         : arithmetic == Precision::BF16 && bf16_ != Bf16::None ? 2 * tiles
+                                                                                : 1;
+    return {measure_bandwidth(count), width * measure_operations(isa_, count)};
   }
 
   Target target(Precision precision) const override {

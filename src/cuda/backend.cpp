@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "cuda/jit.h"
 #include "cuda/libraries/libraries.h"
+#include "cuda/limits.h"
 #include "cuda/pool.h"
 #include "cuda/program.h"
 
@@ -35,6 +36,8 @@ class CudaBackend final : public Backend {
   std::vector<std::pair<std::string, std::string>> describe_libraries() const override {
     return {{"cuBLASLt", version_or_reason(cublas_version)}, {"cuDNN", version_or_reason(cudnn_version)}};
   }
+
+  DeviceLimits limits(Precision arithmetic, int /*threads*/) const override { return limits_of(device_, arithmetic); }
 
   Target target(Precision precision) const override { return target_for(device_.architecture, precision); }
 

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <set>
 
+#include "cuda/ranges.h"
+
 namespace kiln::cuda {
 namespace {
 
@@ -111,6 +113,7 @@ class CudaPlan final : public Plan {
   }
 
   void enqueue(const Call& call) override {
+    const ProfilerRange range("run");
     const CurrentContext current(setting_.device.context);
     stream_ = call.stream ? static_cast<CUstream>(*call.stream) : resources_.scratch.stream.get();
     if (call.mode == Call::Mode::Captured) return capture(call);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "cuda/generate/generated.h"
+#include "cuda/ranges.h"
 
 namespace kiln::cuda {
 namespace {
@@ -101,6 +102,7 @@ class Recorder final : public Launcher {
   /// Records the first of what remains.
   void record(std::span<const Work> remaining) {
     method_ = remaining.front().method;
+    const ProfilerRange range(step());
     later_ = remaining.subspan(1);
     came_backwards_ = std::exchange(goes_backwards_, false);
     if (!method_->candidate->overlaps) companion_ = nullptr;

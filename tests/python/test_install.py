@@ -25,4 +25,6 @@ def test_the_cmake_example_builds_against_an_installed_copy(save_model, tmp_path
 
     run("cmake", "-S", EXAMPLE, "-B", tmp_path / "example", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "example")
-    assert run(tmp_path / "example" / "apply", tmp_path / "square.kiln", "2", "-3", "0.5").split() == ["4", "9", "0.25"]
+    for program in "apply", "apply_c":
+        printed = run(tmp_path / "example" / program, tmp_path / "square.kiln", "2", "-3", "0.5")
+        assert printed.split() == ["4", "9", "0.25"]

@@ -17,7 +17,7 @@ from test_serve import as_input
 from tritonclient.utils import InferenceServerException
 
 import tensorkiln.ray
-from bench.serving import server
+from bench.server import server
 from tensorkiln.ray._cluster import private_nodes
 
 pytestmark = pytest.mark.slow

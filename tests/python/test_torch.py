@@ -198,6 +198,17 @@ def test_runs_follow_the_current_stream(gpu):
         check(fast(x), model(x))
 
 
+def test_calls_can_be_captured_in_a_cuda_graph(gpu):
+    model, x = small(gpu), torch.zeros(64, 4, device=gpu)
+    fast, graph = compiled(model), torch.cuda.CUDAGraph()
+    fast(x)
+    with torch.cuda.graph(graph):
+        y = fast(x)
+    x.fill_(1)
+    graph.replay()
+    check(y, model(x))
+
+
 def test_a_module_becomes_one_engine_that_can_be_saved(device, tmp_path):
     class Scorer(nn.Module):
         def __init__(self):

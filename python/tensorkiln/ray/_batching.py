@@ -1,4 +1,4 @@
-"""Runs requests one batch at a time. Those that arrive meanwhile, and differ only in their first axis, form the next."""
+"""Runs requests one batch at a time. Those that arrive meanwhile, alike but for their first axis, form the next."""
 
 import asyncio
 import contextlib

@@ -14,7 +14,8 @@ from unittest import mock
 import ray
 from ray._private import node, ray_constants
 
-from .._engine import Engine, FilePath, compile, load
+from .._engine import Engine, compile, load
+from .._options import FilePath
 from .._error import Error
 
 

@@ -3,7 +3,8 @@ from typing import Any
 import numpy as np
 import ray.data
 
-from .._engine import Engine, FilePath
+from .._engine import Engine
+from .._options import FilePath
 from .._error import Error
 from ._batching import check_batch_axis
 from ._cluster import Shipment, as_engine, check_positive

@@ -11,7 +11,8 @@ from ray.exceptions import RayError
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._engine import Engine, FilePath
+from .._engine import Engine
+from .._options import FilePath
 from .._error import Error
 from ._batching import check_batch_axis
 from ._cluster import Shipment, as_engine, check_positive

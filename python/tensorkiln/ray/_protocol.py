@@ -147,7 +147,7 @@ def _decode_tensor(tensor: Any, port: Port, rest: memoryview) -> tuple[NDArray[A
         raise Error(f"its shape takes {count * dtype.itemsize} bytes, but {min(size, len(rest))} were sent")
     else:
         array, rest = (
-            np.frombuffer(rest[:size], np.uint8 if dtype == bool else dtype).astype(dtype, copy=False),
+            np.frombuffer(rest[:size], np.uint8 if dtype.kind == "b" else dtype).astype(dtype, copy=False),
             rest[size:],
         )
     try:

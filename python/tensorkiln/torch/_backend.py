@@ -1,4 +1,4 @@
-"""Takes Dynamo's graph to a functional ATen graph. AOTAutograd then replays mutations and aliases around the engines."""
+"""Takes Dynamo's graph to a functional ATen graph. AOTAutograd replays mutations and aliases around the engines."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

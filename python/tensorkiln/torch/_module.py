@@ -1,10 +1,9 @@
 """`tensorkiln.compile` on a PyTorch module: one engine for all of it, which can be saved."""
 
-import contextlib
 import inspect
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +12,23 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten_with_path
 
+from .._engine import Engine, compile
 from .._error import Error
+from .._options import Options
 
 
-@contextlib.contextmanager
-def exported(module: nn.Module, samples: Iterable[Any]) -> Iterator[tuple[Path, list[dict[str, Tensor]]]]:
-    """The module as an ONNX file, with every size dynamic that it allows, and each sample's tensors by name."""
+def compile_module(module: nn.Module, device: str, precision: str | None, options: Options) -> Engine:
+    samples = options.get("samples")
+    if isinstance(samples, Mapping | Tensor):
+        raise Error("`samples` is a list. Put the sample in one, as in samples=[{'x': x}]")
     with tempfile.TemporaryDirectory(prefix="tensorkiln-") as folder:
         path = Path(folder, "module.onnx")
-        yield path, _export(module, samples, path)
+        options["samples"] = _export(module, samples or (), path)
+        return compile(path, device, precision, **options)
 
 
 def _export(module: nn.Module, samples: Iterable[Any], path: Path) -> list[dict[str, Tensor]]:
+    """Writes ONNX with every size dynamic that the module allows, and gives each sample's tensors by name."""
     named = [_by_name(module, sample) for sample in samples]
     if not named:
         raise Error("a PyTorch module needs an example of its inputs, as in samples=[{'x': x}]")

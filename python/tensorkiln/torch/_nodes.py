@@ -20,6 +20,12 @@ def tensors_of(node: fx.Node) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(value_of(node)) if isinstance(leaf, Tensor)]
 
 
+def device_of(graph: fx.Graph) -> torch.device:
+    """The first GPU that it uses, or else the CPU."""
+    devices = (tensor.device for node in graph.nodes for tensor in tensors_of(node))
+    return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+
+
 def is_size(node: fx.Node) -> bool:
     return isinstance(value_of(node), torch.SymInt | int)
 

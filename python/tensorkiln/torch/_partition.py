@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from . import _onnx
-from ._nodes import has_effects, is_random, is_size, log, tensors_of, value_of
+from ._nodes import device_of, has_effects, is_random, is_size, log, tensors_of, value_of
 from ._segment import Segment, Sizes
 
 aten = torch.ops.aten
@@ -27,8 +27,7 @@ def with_engines(
     for node in module.graph.find_nodes(op="get_attr"):
         if isinstance(attribute := operator.attrgetter(node.target)(module), Tensor):
             constants[node] = attribute
-    devices = [tensor.device for node in nodes for tensor in tensors_of(node)]
-    device = next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+    device = device_of(module.graph)
 
     refused = {node: why for node in nodes if node.op == "call_function" and (why := _objection(node, device))}
     views = _shared_views(module.graph)

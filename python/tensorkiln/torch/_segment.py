@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from torch import Tensor, fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from .._engine import Engine, compile
-from .._error import Error
+from .._engine import compile
+from .._error import Error, PrecisionError
 from . import _onnx
-from ._nodes import memory_order, tensors_of, value_of
+from ._nodes import log, memory_order, tensors_of, value_of
 
+_CARRIER = {"dtype": torch.float32, "device": "cpu"}
 _PRODUCTS = re.compile(r"conv|linear|mm$|matmul|attention|einsum|lstm|gru")
 
 
@@ -49,6 +51,9 @@ class Segment:
         """Raises a Refusal that names the members that cannot be converted."""
         self._model = model = _onnx.Model(members, outputs, constants)
         self._outputs = outputs
+        # A precision that the user chose may overflow where PyTorch would not, and only a run that waits can recover.
+        self._waits = device.type == "cpu" or "precision" in options
+        self._local = threading.local()
         options = {"device": str(device), "precision": _precision_of(members, device), **options}
         with tempfile.TemporaryDirectory(prefix="tensorkiln-") as folder:
             path = Path(folder, "torch.onnx")
@@ -78,18 +83,26 @@ class Segment:
             dense = graph.call_function(torch.empty, (shape,), {"dtype": value.dtype, "device": value.device})
             outputs[_onnx.output_name(node)] = dense
             results[node] = permuted(dense, [order.index(axis) for axis in range(value.ndim)])
-        graph.call_function(_runner(self._engine), (inputs, outputs))
+        
+        def run_engine(inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:  # A graph cannot call a method.
+            self._run(inputs, outputs)
+
+        graph.call_function(run_engine, (inputs, outputs))
         return results
 
-
-_CARRIER = {"dtype": torch.float32, "device": "cpu"}
-
-
-def _runner(engine: Engine) -> Callable[[dict[str, Tensor], dict[str, Tensor]], None]:
-    def run_engine(inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
-        engine.run(inputs, outputs=outputs)
-
-    return run_engine
+    def _run(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
+        """Like PyTorch's own operators, it returns once the work is on the current stream."""
+        if self._waits and not (self._engine.device != "cpu" and torch.cuda.is_current_stream_capturing()):
+            self._engine.run(inputs, outputs=outputs)
+            return
+        if not hasattr(self._local, "context"):
+            self._local.context = self._engine.context()
+        try:
+            self._local.context.submit(inputs, outputs=outputs)
+        except PrecisionError as error:
+            log.warning("%s. From now on each call waits, and is repeated in a wider type if it overflows", error)
+            self._waits = True
+            self._run(inputs, outputs)
 
 
 def _precision_of(members: list[fx.Node], device: torch.device) -> str:

@@ -1,4 +1,4 @@
-"""Engines bake their weights in, while PyTorch passes them to each call, and may change them or pass another module's."""
+"""Engines bake their weights in. PyTorch passes them to each call, and may change them or pass another module's."""
 
 import operator
 import weakref
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ._nodes import has_effects, log
+from ._nodes import device_of, has_effects, log
 from ._partition import with_engines
 
 SHORT_LIFE = 16
@@ -42,6 +42,7 @@ class FrozenGraph:
 
     def __init__(self, module: fx.GraphModule, weight_positions: set[int], options: Mapping[str, Any]) -> None:
         self.is_pure = not any(map(has_effects, module.graph.nodes))
+        self._may_guess = self.is_pure and device_of(module.graph).type == "cuda"
         self._module = module
         self._options = options
         self._positions = sorted(weight_positions)
@@ -50,6 +51,12 @@ class FrozenGraph:
         self._lock = RLock()
 
     def __call__(self, arguments: list[Any]) -> Any:
+        if self._may_guess and len(builds := list(self._builds.values())) == 1:
+            # Checking hundreds of weights takes tens of microseconds, so it is done while the GPU works.
+            results = builds[0].run(*arguments)
+            if self._find(arguments) is builds[0]:
+                builds[0].calls += 1
+                return results
         build = self._find(arguments) or self._build(arguments)
         build.calls += 1
         return build.run(*arguments)

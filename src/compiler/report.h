@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "compiler/variant.h"
+
+namespace kiln {
+
+/// Runs the request, times each step, and describes the steps against the device's limits. docs/report.md lists the
+/// fields of the JSON. `source` is the model as it was imported, whose nodes are accounted for.
+std::string report(const Variant& variant, const Request& request, const Graph& source);
+
+}  // namespace kiln
