@@ -20,7 +20,10 @@ tokenizer.no_padding()
 def embed(client: triton.InferenceServerClient, sentence: str) -> np.ndarray:
     tokens = tokenizer.encode(sentence)
     rows = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
-    inputs = [triton.InferInput(name, [1, len(row)], "INT64").set_data_from_numpy(np.array([row])) for name, row in rows.items()]
+    inputs = [
+        triton.InferInput(name, [1, len(row)], "INT64").set_data_from_numpy(np.array([row]))
+        for name, row in rows.items()
+    ]
     mean = client.infer("minilm", inputs).as_numpy("last_hidden_state")[0].mean(axis=0)
     return np.asarray(mean / np.linalg.norm(mean))
 

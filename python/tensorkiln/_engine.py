@@ -90,7 +90,9 @@ class Engine(_core.Engine):
         return f"<tensorkiln.Engine {signature}, {self.precision} on {self.device}>"
 
 
-def compile(model: FilePath | Callable[..., Any], device: str = "auto", precision: str | None = None, **options: Unpack[Options]) -> Engine:
+def compile(
+    model: FilePath | Callable[..., Any], device: str = "auto", precision: str | None = None, **options: Unpack[Options]
+) -> Engine:
     """Builds an engine from an ONNX, Paddle or TensorFlow model, an engine file, or a PyTorch module with `samples`.
 
     Args:

@@ -8,6 +8,9 @@ import time
 import httpx
 import numpy as np
 import pytest
+
+pytest.importorskip("ray")
+
 import ray
 import ray.cluster_utils
 import tritonclient.http as triton

@@ -11,6 +11,9 @@ import httpx
 import ml_dtypes
 import numpy as np
 import pytest
+
+pytest.importorskip("ray")
+
 import tritonclient.http as triton
 import uvicorn
 from models import DENSE, LOOKUP, W, dense, identity, rows

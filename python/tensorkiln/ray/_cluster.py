@@ -15,8 +15,8 @@ import ray
 from ray._private import node, ray_constants
 
 from .._engine import Engine, compile, load
-from .._options import FilePath
 from .._error import Error
+from .._options import FilePath
 
 
 @contextlib.contextmanager

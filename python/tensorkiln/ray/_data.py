@@ -4,8 +4,8 @@ import numpy as np
 import ray.data
 
 from .._engine import Engine
-from .._options import FilePath
 from .._error import Error
+from .._options import FilePath
 from ._batching import check_batch_axis
 from ._cluster import Shipment, as_engine, check_positive
 from ._protocol import Arrays, numpy_type

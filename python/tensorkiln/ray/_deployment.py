@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from .._engine import Engine
-from .._options import FilePath
 from .._error import Error
+from .._options import FilePath
 from ._batching import check_batch_axis
 from ._cluster import Shipment, as_engine, check_positive
 from ._limit import LIMIT_VARIABLE

@@ -148,11 +148,14 @@ async def _read_body(request: Request, limit: int) -> bytes:
         case "identity":
             return body
         case "gzip" | "deflate":
+            stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # With 32, it takes either header.
             try:
-                body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)  # 32 takes either header.
+                body = stream.decompress(body, limit + 1)
             except zlib.error as error:
                 raise Error(f"the request cannot be decompressed: {error}") from None
             check(len(body))
+            if not stream.eof:
+                raise Error("the request cannot be decompressed: it is cut short")
             return body
     raise _Rejection(415, "Content-Encoding must be gzip or deflate")
 

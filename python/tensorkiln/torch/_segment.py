@@ -83,7 +83,7 @@ class Segment:
             dense = graph.call_function(torch.empty, (shape,), {"dtype": value.dtype, "device": value.device})
             outputs[_onnx.output_name(node)] = dense
             results[node] = permuted(dense, [order.index(axis) for axis in range(value.ndim)])
-        
+
         def run_engine(inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:  # A graph cannot call a method.
             self._run(inputs, outputs)
 
