@@ -48,6 +48,8 @@ function meter(step, share, label) {
 
 /** The model's own operators, as in "Conv + Add ×2 + Relu". Those that only rearrange data come last. */
 function title(step) {
+  if (kindOf(step) === "attention") return "Attention";
+  if (step.summary === "transpose" || step.summary === "copy") return `A ${step.summary} for ${step.nodes[0]?.op ?? "an output"}`;
   const counts = new Map();
   for (const { op } of step.nodes) counts.set(op, (counts.get(op) ?? 0) + 1);
   const moves = ([op]) => /reshape|transpose|squeeze|slice|split|expand|cast|flatten/i.test(op);
@@ -65,7 +67,7 @@ function showFigures() {
     figure(counted(steps.length, "step"), `from ${counted(nodeCount + report.left_out.length, "node")}`),
     figure(percent(ratio(sum(steps, floorOf), total)), "of the device's limits"),
     figure(bytes(report.working_bytes), "working memory"),
-    figure(bytes(sum(steps, (step) => step.weight_bytes)), "weights that steps read"));
+    figure(bytes(sum(steps, (step) => step.weight_bytes)), "weights"));
   const shares = Object.keys(KINDS).map((kind) => [kind, sum(steps, (step) => (kindOf(step) === kind) * step.ms)]);
   fill("legend", shares.filter(([, ms]) => ms > 0).map(([kind, ms]) => html("span", {}, dot(kind), `${kind} ${percent(ms / total)}`)));
 }
@@ -76,7 +78,7 @@ function drawChart(id, value, label, colourOf) {
   const { width, height } = chart.getBoundingClientRect();
   const [left, top, bottom] = [54, 7, height - 17];
   const peak = most(steps, value);
-  const pitch = (width - left) / Math.max(steps.length, 1);
+  const pitch = Math.max(width - left, 1) / Math.max(steps.length, 1);
   const y = (amount) => bottom - (bottom - top) * ratio(amount, peak);
   const parts = [];
   for (const amount of peak > 0 ? [0, peak / 2, peak] : [0]) {
@@ -196,7 +198,7 @@ function showGraph() {
 function showDetail(step) {
   const links = (others) => others.map((other) => html("button", { "data-step": other.number }, `step ${other.number}`));
   const rate = (amount, label, floor) =>
-    step.ms > 0 ? `${label(amount)} at ${label((1000 * amount) / step.ms)}/s, ${percent(floor / step.ms)} of peak` : label(amount);
+    step.ms > 0 ? `${label(amount)}\n${label((1000 * amount) / step.ms)}/s, ${percent(floor / step.ms)} of peak` : label(amount);
   const facts = [
     ["Time", `${time(step.ms)}, ${percent(ratio(step.ms, total))} of all steps`],
     ["Floor", `${time(floorOf(step))}, set by ${step.memory_floor_ms >= step.arithmetic_floor_ms ? "bandwidth" : "arithmetic"}`],

@@ -5,7 +5,7 @@
 
 namespace kiln::cpu {
 
-/// Bytes a second that these threads move to or from main memory.
+/// Bytes a second that these threads read from main memory.
 double measure_bandwidth(int threads);
 /// Operations a second in an f32 product whose operands stay in the L1 cache.
 double measure_operations(Isa isa, int threads);

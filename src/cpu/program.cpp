@@ -129,14 +129,20 @@ class CpuPlan final : public Plan {
     return run([] {});
   }
 
+  /// Each step's least time over a few runs, since another process may take the core in any one.
   std::vector<double> profile() override {
     using Clock = std::chrono::steady_clock;
-    std::vector<double> times;
-    auto start = Clock::now();
-    run([&] {
-      const auto end = Clock::now();
-      times.push_back(std::chrono::duration<double, std::milli>(end - std::exchange(start, end)).count());
-    });
+    std::vector<double> times(program_.schedule().steps.size(), std::numeric_limits<double>::infinity());
+    const auto deadline = Clock::now() + std::chrono::seconds(1);
+    for (int round = 0; round < 7 && Clock::now() < deadline; ++round) {
+      auto start = Clock::now();
+      auto time = times.begin();
+      run([&] {
+        const auto end = Clock::now();
+        *time = std::min(*time, std::chrono::duration<double, std::milli>(end - std::exchange(start, end)).count());
+        ++time;
+      });
+    }
     return times;
   }
 
@@ -146,7 +152,8 @@ class CpuPlan final : public Plan {
     int64_t most = 0;
     for (size_t step = 0; step < program_.schedule().steps.size(); ++step) {
       int64_t bytes = 0;
-      for (const Place& place : program_.recipe(step, largest).places) bytes += round_up(place.bytes.range(given_).high, 64);
+      for (const Place& place : program_.recipe(step, largest).places)
+        bytes += round_up(place.bytes.range(given_).high, 64);
       most = std::max(most, bytes);
     }
     return layout_.bytes + most;
@@ -211,7 +218,8 @@ class CpuPlan final : public Plan {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(const CpuProgram& program, const Allocator& allocate) : program_(program), memory_{Workspace(allocate), Workspace(allocate), Workspace()} {}
+  CpuExecutor(const CpuProgram& program, const Allocator& allocate)
+      : program_(program), memory_{Workspace(allocate), Workspace(allocate), Workspace()} {}
   std::unique_ptr<Plan> plan(const Bindings& sizes) override {
     return std::make_unique<CpuPlan>(program_, memory_, sizes);
   }
@@ -221,7 +229,9 @@ class CpuExecutor final : public Executor {
   Memory memory_;
 };
 
-std::unique_ptr<Executor> CpuProgram::make_executor(Allocator working_memory) const { return std::make_unique<CpuExecutor>(*this, working_memory); }
+std::unique_ptr<Executor> CpuProgram::make_executor(Allocator working_memory) const {
+  return std::make_unique<CpuExecutor>(*this, working_memory);
+}
 
 }  // namespace
 

@@ -154,8 +154,13 @@ Value reshape_operand(Value operand, const Shape& from, const Shape& to) {
 bool is_pointwise(const Node& node) { return class_of(node.op()) == OpClass::Elementwise || node.op() == Op::Gelu; }
 
 Value remake_pointwise(const Node& node, Values operands) {
-  if (node.op() == Op::Gelu) return gelu(operands[0], node.attributes().integer("tanh") != 0);
-  return remake(node, std::move(operands));
+  // It still stands for the same node of the model, even where the rewrite began at one of its users.
+  const Origin outer = node.graph().origin();
+  node.graph().set_origin(node.origin());
+  const Value result = node.op() == Op::Gelu ? gelu(operands[0], node.attributes().integer("tanh") != 0)
+                                             : remake(node, std::move(operands));
+  node.graph().set_origin(outer);
+  return result;
 }
 
 bool is_projection(const Node& node) { return node.op() == Op::MatMul && node.input(1).rank() == 2; }

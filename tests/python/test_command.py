@@ -107,8 +107,8 @@ def test_every_command_prints_json(model, device):
 
 def test_lines_of_trtexec_can_be_pasted(model, device, tmp_path):
     shapes = "--minShapes=x:1x3 --optShapes='x':4x3 --maxShapes=x:8x3 --profile=1 --optShapes=x:64x3"
-    line = f"build --onnx={model} --saveEngine=a.plan {shapes} --fp16 --memPoolSize=workspace:2048 --duration=1 -d {device}"
-    assert "no effect here: --memPoolSize" in run_command(*line.split()).stderr
+    line = f"build --onnx={model} --saveEngine=a.plan {shapes} --fp16 --memPoolSize=workspace:2048 --duration=1"
+    assert "no effect here: --memPoolSize" in run_command(*line.split(), "-d", device).stderr
     engine = tensorkiln.load("a.plan", device)
     assert (engine.precision, engine.inputs[0].optimum) == ("fp16", (4, 3))
 
