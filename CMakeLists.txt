@@ -43,7 +43,7 @@ kiln_layer(passes kiln_ops)
 kiln_layer(runtime kiln_eval)
 kiln_layer(compiler kiln_import kiln_passes kiln_runtime ${CMAKE_DL_LIBS})
 
-foreach(part src/cpu src/cuda src/api cli python)
+foreach(part src/cpu src/cuda src/api src/tensorflow_op cli python)
   add_subdirectory(${part})
 endforeach()
 include(cmake/install.cmake)

@@ -11,7 +11,7 @@ REFERENCES := $(patsubst %,.venv/reference-%/installed,paddle2 paddle3 tensorflo
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
-.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu bench-paddle lint format wheel clean
+.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu bench-paddle bench-tensorflow lint format wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -43,6 +43,9 @@ bench-gpu: build .venv/group-bench ## Time the GPU cases beside the peers; pass 
 
 bench-paddle: build .venv/reference-paddle-bench/installed ## Time the PaddleOCR models in MODELS beside Paddle
 	$(RUN) .venv/reference-paddle-bench/bin/python -m bench.paddleocr cpu $(MODELS) $(ARGS)
+
+bench-tensorflow: build .venv/reference-tensorflow/installed ## Time Keras networks on the CPU beside TensorFlow
+	$(RUN) .venv/reference-tensorflow/bin/python -m bench.tensorflow_cpu $(ARGS)
 
 lint: debian-lint build-tests .venv/group-lint ## Check format, types and layering, and run clang-tidy
 	clang-format --dry-run --Werror $(CXX_SOURCES)

@@ -19,6 +19,7 @@ FOUNDATIONS = {
     "compiler": ["import", "passes", "cpu", "cuda"],
     "api": ["compiler", "tensorkiln"],
     "tensorkiln": [],  # The public headers.
+    "tensorflow_op": ["tensorkiln"],
     "cli": ["tensorkiln"],
     "python": ["tensorkiln"],
 }

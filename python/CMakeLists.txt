@@ -12,7 +12,8 @@ if(NOT nanobind_FOUND)
   return()
 endif()
 
-nanobind_add_module(tensorkiln_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorkiln arrays.cpp context.cpp module.cpp options.cpp)
+nanobind_add_module(tensorkiln_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorkiln arrays.cpp context.cpp module.cpp options.cpp
+                    tensorflow.cpp)
 target_link_libraries(tensorkiln_python PRIVATE tensorkiln)
 set_target_properties(tensorkiln_python PROPERTIES
   OUTPUT_NAME _core
@@ -28,7 +29,7 @@ foreach(file ${package_files})
 endforeach()
 list(TRANSFORM package_files PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
 add_custom_target(python_package ALL DEPENDS ${package_files})
-add_dependencies(python_package tensorkiln_python)
+add_dependencies(python_package tensorkiln_python tensorkiln_tensorflow)
 
 # With the build folder on its path, PyTorch finds the back end as it does in an installed package.
 set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tensorkiln.egg-info)

@@ -40,5 +40,6 @@ struct PythonEngine {
 };
 
 void bind_context(nb::module_& module);
+void bind_tensorflow(nb::module_& module);
 
 }  // namespace kiln::python

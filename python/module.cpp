@@ -67,8 +67,7 @@ void bind_engine(nb::module_& module) {
             new (self) PythonEngine(unlocked([&] { return build(text, options.get()); }), options.allocator());
           },
           "path"_a, "engine_only"_a, "options"_a)
-      .def("run", run, "inputs"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
-           "outputs"_a = nb::none(),
+      .def("run", run, "inputs"_a.none(), nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none(),
            "Runs on a dict of arrays, waits, and returns a dict of outputs. Thread-safe.\n\n"
            "Outputs are on the GPU if an input is, and else NumPy arrays. `outputs` has arrays to write any of them "
            "into.\n`stream` is a CUDA stream; by default the current one of the inputs' library.")
@@ -142,5 +141,6 @@ NB_MODULE(_core, module) {
   kiln::python::bind_engine(module);
   kiln::python::bind_context(module);
   kiln::python::bind_tensor(module);
+  kiln::python::bind_tensorflow(module);
   module.def("version", kiln_version);
 }

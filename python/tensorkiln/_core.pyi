@@ -4,6 +4,18 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 def version() -> str: ...
+def convert_graph_def(
+    graph_def: bytes,
+    outputs: list[str],
+    inputs: list[str],
+    variables: Mapping[str, Any],
+    folder: bytes,
+    minimum_size: int,
+    denied_ops: list[str],
+    has_fallback: bool,
+    options: dict[str, Any],
+    /,
+) -> tuple[bytes, list[tuple[str, bytes, list[str]]], list[tuple[str, str, int, str]]]: ...
 
 class Tensor:
     @property

@@ -1,8 +1,9 @@
 #include "compiler/formats.h"
 
+#include <sstream>
+
 #include "import/onnx/importer.h"
 #include "import/paddle/importer.h"
-#include "import/tensorflow/importer.h"
 
 namespace kiln {
 namespace {
@@ -18,6 +19,15 @@ constexpr Format kFormats[] = {
     {is_paddle_model, import_paddle},
 };
 
+SignatureChoice choice_in(const EngineOptions& options) {
+  SignatureChoice choice{options.signature};
+  std::istringstream tags(options.tags);
+  for (std::string tag; std::getline(tags >> std::ws, tag, ',');) choice.tags.push_back(tag);
+  return choice;
+}
+
+}  // namespace
+
 InputRanks ranks_in(const std::vector<Profile>& profiles) {
   InputRanks ranks;
   for (const Profile& profile : profiles) {
@@ -26,13 +36,11 @@ InputRanks ranks_in(const std::vector<Profile>& profiles) {
   return ranks;
 }
 
-}  // namespace
-
 std::unique_ptr<Graph> import_graph(const std::string& path, const EngineOptions& options) {
   for (const Format& format : kFormats) {
     if (format.claims(path)) return format.import(path);
   }
-  if (is_tensorflow_model(path)) return import_tensorflow(path, ranks_in(options.profiles));
+  if (is_tensorflow_model(path)) return import_tensorflow(path, ranks_in(options.profiles), choice_in(options));
   return import_onnx(path);  // Download caches keep files under names that say nothing.
 }
 

@@ -7,6 +7,7 @@ import onnx
 import onnx.parser
 import pytest
 from command import run_command
+from tensorflow_jobs import Jobs
 
 import tensorkiln
 
@@ -59,6 +60,14 @@ def reference_python():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def tensorflow(reference_python, tmp_path_factory, request):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if hasattr(request.config, "workerinput") else base) / "tensorflow"
+    folder.mkdir(exist_ok=True)
+    return Jobs(reference_python("tensorflow"), folder)
 
 
 @pytest.fixture(scope="session")

@@ -3,50 +3,36 @@
 import pickle
 import re
 import shutil
-import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 from command import run_command
-from filelock import FileLock
-from tensorflow_cases import CASES, DILATED
+from tensorflow_jobs import runs_of
 from test_networks import chords
 
 import tensorkiln
 from bench.accuracy import FP32_BOUND, relative_error
 
-SMALL_MODELS = ("conv3d", "encoder", "version_1", "nested", "refused")
-
-
-@pytest.fixture(scope="module")
-def reference(reference_python, tmp_path_factory, request):
-    """Runs jobs of tensorflow_reference.py, once for all workers, and gives the folder that holds what they wrote."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if hasattr(request.config, "workerinput") else base) / "tensorflow"
-    folder.mkdir(exist_ok=True)
-    command = [reference_python("tensorflow"), Path(__file__).with_name("tensorflow_reference.py")]
-
-    def run(*jobs, prepare=lambda folder: None):
-        with FileLock(folder / f"{jobs[0]}.lock"):
-            if not (done := folder / f"{jobs[0]}.done").exists():
-                prepare(folder)
-                result = subprocess.run([*command, *jobs], cwd=folder, capture_output=True, text=True)
-                assert result.returncode == 0, result.stderr
-                done.touch()
-        return folder
-
-    return run
+APPLICATIONS = [
+    "mobilenet_v2",
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ("resnet50", "efficientnet_b0")),
+]
 
 
 @pytest.fixture
-def models(reference):
-    return reference(*SMALL_MODELS)
+def models(tensorflow):
+    return tensorflow.small_models()
 
 
-def runs_of(model):
-    return pickle.loads(model.with_suffix(".pickle").read_bytes())
+def basic_pitch(tensorflow, shared_model):
+    source = shared_model("basic-pitch/saved_model")
+
+    def prepare(folder):
+        (folder / "basic_pitch").symlink_to(source)
+        (folder / "basic_pitch.feeds").write_bytes(pickle.dumps([{"input_2": chords(batch)} for batch in (2, 1, 5)]))
+
+    return tensorflow.reference("basic_pitch", prepare=prepare) / "basic_pitch"
 
 
 def check(model, device, **options):
@@ -70,39 +56,15 @@ def ops_in(engine):
     return counts
 
 
-def refusal(model):
+def refusal(model, **options):
     with pytest.raises(tensorkiln.Error) as caught:
-        tensorkiln.compile(model, device="cpu")
+        tensorkiln.compile(model, device="cpu", **options)
     return str(caught.value)
 
 
-@pytest.mark.parametrize("form", ["static", "dynamic"])
-@pytest.mark.parametrize("number", range(len(CASES)), ids=list(CASES))
-def test_operator(reference, device, form, number):
-    model = reference("operators") / f"{form}_{number}.pb"
-    engine = tensorkiln.compile(model, device=device, samples=[runs_of(model)[0][0]])
-    for inputs, expected in runs_of(model):
-        outputs = engine.run(inputs)
-        assert list(outputs) == list(expected)
-        for name, wanted in expected.items():
-            if wanted.dtype.kind == "f":
-                np.testing.assert_allclose(outputs[name], wanted, rtol=1e-4, atol=2e-5, strict=True)
-            else:
-                np.testing.assert_array_equal(outputs[name], wanted, strict=True)
-
-
-@pytest.mark.parametrize("case", DILATED)
-def test_dilated_convolution_moves_no_blocks(reference, cpu, case):
-    model = reference("operators") / f"dynamic_{list(CASES).index(case)}.pb"
-    assert b"SpaceToBatchND" in model.read_bytes()
-    assert ops_in(check(model, cpu))["transpose"] == 0
-
-
-@pytest.mark.parametrize(
-    "name", ["mobilenet_v2", *(pytest.param(name, marks=pytest.mark.slow) for name in ("resnet50", "efficientnet_b0"))]
-)
-def test_keras_application(reference, device, name):
-    ops = ops_in(check(reference(name) / name, device))
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_keras_application(tensorflow, device, name):
+    ops = ops_in(check(tensorflow.reference(name) / name, device))
     assert ops["transpose"] == ops["pad"] == ops["subtract"] == 0
     assert ops["multiply"] == 0 or name == "efficientnet_b0", "batch norms are folded"
 
@@ -122,19 +84,13 @@ def test_saved_model(models, device, name):
     check(models / name, device)
 
 
-def test_basic_pitch(reference, shared_model, device):
-    source = shared_model("basic-pitch/saved_model")
-
-    def prepare(folder):
-        (folder / "basic_pitch").symlink_to(source)
-        (folder / "basic_pitch.feeds").write_bytes(pickle.dumps([{"input_2": chords(batch)} for batch in (2, 1, 5)]))
-
-    check(reference("basic_pitch", prepare=prepare) / "basic_pitch", device)
+def test_basic_pitch(tensorflow, shared_model, device):
+    check(basic_pitch(tensorflow, shared_model), device)
 
 
-def test_espcn_takes_its_rank_from_a_sample(reference, shared_model, device):
+def test_espcn_takes_its_rank_from_a_sample(tensorflow, shared_model, device):
     source = shared_model("tf_espcn_x2/ESPCN_x2.pb")
-    model = reference("espcn", prepare=lambda folder: (folder / "espcn.pb").symlink_to(source)) / "espcn.pb"
+    model = tensorflow.reference("espcn", prepare=lambda folder: (folder / "espcn.pb").symlink_to(source)) / "espcn.pb"
     assert 'input "IteratorGetNext": its rank is not declared. Give it a profile or a sample' in refusal(model)
     check(model, device, samples=[runs_of(model)[0][0]])
 
@@ -150,7 +106,7 @@ def test_command_builds_from_the_folder_or_its_file(models, tmp_path, cpu):
 
 def test_one_error_lists_every_blocker(models):
     message = refusal(models / "unsupported")
-    for part in ("(Lgamma)", "(TopKV2)", "While): loops", "If): its condition is not known", "(Reshape): the shape"):
+    for part in ("(Lgamma)", "(Digamma)", "(AsString)", "(StringLength)"):
         assert part in message
 
 
@@ -158,8 +114,13 @@ def test_state_is_refused(models):
     assert "the model changes this variable" in refusal(models / "stateful")
 
 
-def test_signature_is_never_guessed(models):
-    assert 'no signature "serving_default". Give `signature` one of: first, second' in refusal(models / "ambiguous")
+def test_signature_is_chosen_and_never_guessed(models, cpu):
+    model = models / "ambiguous"
+    for signature, expected in ("twice", 10), ("thrice", 15):
+        engine = tensorkiln.compile(model, cpu, signature=signature, tags="serve")
+        assert engine.run({"x": np.float32(5)}) == {"output_0": expected}
+    assert 'no signature "serving_default". Give `signature` one of: thrice, twice' in refusal(model)
+    assert "no graph with the tags [serve, gpu]. Give `tags` one of: [serve]" in refusal(model, tags="serve, gpu")
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])

@@ -53,6 +53,8 @@ Operators reduction_operators();
 Operators shape_operators();
 Operators indexing_operators();
 Operators image_operators();
+Operators selection_operators();
+Operators list_operators();
 /// Null if there is none.
 const Operator* find_operator(std::string_view op);
 

@@ -21,6 +21,12 @@ int64_t declared_type(Edge edge) {
   for (const std::string_view list : {kOutputTypes, {"Tout"}, {"T"}}) {
     if (const int64_t type = listed_type(node, list, edge.index)) return type;
   }
+  if (node.op.find("TensorList") != std::string_view::npos) {
+    static const std::set<std::string_view> kReaders{"TensorListConcatV2", "TensorListGather", "TensorListGetItem",
+                                                     "TensorListLength", "TensorListStack"};
+    return kReaders.contains(node.op) || edge.index > 0 ? node.number("element_dtype", kType).value_or(0)
+                                                        : int64_t{kVariantType};
+  }
   if (node.op == "Placeholder" || node.op == "PlaceholderWithDefault") return node.number("dtype", kType).value_or(0);
   return node.op == "Cast" ? node.number("DstT", kType).value_or(0) : 0;
 }

@@ -24,6 +24,8 @@ size_t group_start(std::string_view op, std::string_view group) {
       {{"FusedBatchNorm", "reserve_space_1"}, 3},
       {{"FusedBatchNorm", "reserve_space_2"}, 4},
       {{"FusedBatchNorm", "reserve_space_3"}, 5},
+      {{"TensorListConcat", "lengths"}, 1},
+      {{"TensorListPopBack", "tensor"}, 1},
       {{"TopK", "indices"}, 1},
       {{"Unique", "idx"}, 1},
       {{"UniqueWithCounts", "idx"}, 1},

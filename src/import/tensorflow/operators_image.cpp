@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "import/tensorflow/call.h"
+#include "ops/activations.h"
 #include "ops/resize.h"
 #include "ops/shapes.h"
 #include "ops/windows.h"
@@ -72,8 +73,8 @@ Value with_channels(Value x, const Size& expected) {
   return reshape(x, std::move(shape));
 }
 
-Value import_conv(const Call& call) {
-  Value x = image_input(call, 0), filter = call.input(1);
+Value convolve(const Call& call, Value filter) {
+  Value x = image_input(call, 0);
   const Integers extent = filter_extent(filter, x);
   x = with_channels(x, filter.size(-2));
   const int rank = x.rank();
@@ -83,6 +84,21 @@ Value import_conv(const Call& call) {
   Integers out_first = axes_between(-1, rank - 1);
   const Window window = sliding_window(call, x, extent, call.integers("strides"));
   return in_own_layout(call, conv(x, transpose(filter, std::move(out_first)), window, groups));
+}
+
+Value import_conv(const Call& call) { return convolve(call, call.input(1)); }
+
+/// From TensorFlow 1's contrib. Its inputs are the image, the filter, the bias, a side input, and a scale for each of
+/// the image and the side input. The side input may be empty if its scale is 0.
+Value import_fused_conv(const Call& call) {
+  const Value filter = call.input(1);
+  const bool is_out_first =
+      choose<bool>("filter format", call.text("filter_format", "HWIO"), {{"HWIO", false}, {"OIHW", true}});
+  Value y = convolve(call, is_out_first ? transpose(filter, {2, 3, 1, 0}) : filter) * call.scalar_input(4);
+  y = y + one_for_each(call.input(2), y, call.has_channels_first() ? 1 : -1, "bias");
+  if (call.input(3).count() != 0) y = y + call.input(3) * call.scalar_input(5);
+  return choose<bool>("activation", call.text("activation_mode", "Relu"), {{"Relu", true}, {"None", false}}) ? relu(y)
+                                                                                                             : y;
 }
 
 /// The gradient of a convolution: it gives the shape of that convolution's input, and has its window.
@@ -167,6 +183,7 @@ constexpr Operator kOperators[] = {
     {"Conv3DBackpropInputV2", import_conv_transpose},
     {"DepthToSpace", import_blocks<depth_to_space>},
     {"DepthwiseConv2dNative", import_conv},
+    {"FusedConv2DBiasActivation", import_fused_conv},
     {"MaxPool", import_pool},
     {"MaxPool3D", import_pool},
     {"MaxPoolV2", import_pool},

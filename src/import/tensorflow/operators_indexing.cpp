@@ -81,6 +81,36 @@ Value import_gather(const Call& call) {
 
 Value import_gather_nd(const Call& call) { return gather_nd(call.input(0), call.input(1), 0); }
 Value import_scatter_update(const Call& call) { return scatter_nd(call.input(0), call.input(1), call.input(2)); }
+
+template <Op kCombine>
+Value import_scatter(const Call& call) {
+  return scatter_nd(call.input(0), call.input(1), call.op().ends_with("Sub") ? -call.input(2) : call.input(2),
+                    kCombine);
+}
+
+Value import_scatter_into_zeros(const Call& call) {
+  const DType dtype = call.input(1).dtype();
+  const Value zeros = expand(scalar(call.graph(), 0, dtype), sizes_in(call.input(2), "shape"));
+  if (dtype == DType::Bool)
+    return cast(scatter_nd(cast(zeros, DType::I32), call.input(0), cast(call.input(1), DType::I32), Op::Add), dtype);
+  return scatter_nd(zeros, call.input(0), call.input(1), Op::Add);
+}
+
+/// Rows with a negative number go to one more segment, in front, which is dropped.
+Value import_segment_sum(const Call& call) {
+  const Value numbers = cast(call.input(1), DType::I64);
+  const Value rows = merge_axes(call.input(0), 0, numbers.rank());
+  const Size count = sizes_in(call.scalar_input(2), "number of segments").front();
+  Shape shape = rows.shape();
+  shape.front() = count + 1;
+  const Value zeros = expand(scalar(call.graph(), 0, rows.dtype()), shape);
+  return slice_axis(scatter(zeros, maximum(merge_axes(numbers, 0, numbers.rank()) + 1, 0), rows, Op::Add), 0, 1, count);
+}
+
+Value import_reverse_sequence(const Call& call) {
+  return reverse_sequences(call.input(0), call.input(1), call.integer("batch_dim", 0), call.integer("seq_dim"));
+}
+
 Value import_where(const Call& call) { return transpose(nonzero_coordinates(call.input(0)), {1, 0}); }
 
 /// A negative index matches no position.
@@ -126,9 +156,16 @@ constexpr Operator kOperators[] = {
     {"OneHot", import_one_hot},
     {"ResourceGather", import_gather},
     {"ResourceGatherNd", import_gather_nd},
+    {"ReverseSequence", import_reverse_sequence},
+    {"ScatterNd", import_scatter_into_zeros},
     {"Slice", import_slice},
     {"StridedSlice", import_strided_slice},
+    {"TensorScatterAdd", import_scatter<Op::Add>},
+    {"TensorScatterMax", import_scatter<Op::Maximum>},
+    {"TensorScatterMin", import_scatter<Op::Minimum>},
+    {"TensorScatterSub", import_scatter<Op::Add>},
     {"TensorScatterUpdate", import_scatter_update},
+    {"UnsortedSegmentSum", import_segment_sum},
     {"Where", import_where},
 };
 

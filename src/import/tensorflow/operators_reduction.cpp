@@ -37,8 +37,9 @@ Value import_position(const Call& call) {
   return cast(squeeze(position_of_extreme(kExtreme, x, axis, false), {axis}), call.dtype("output_type", DType::I64));
 }
 
-Value import_cumsum(const Call& call) {
-  return running_sum(call.input(0), integer_in(call.input(1), "axis"), call.flag("exclusive"), call.flag("reverse"));
+template <Value (*kRun)(Value, int64_t, bool, bool)>
+Value import_running(const Call& call) {
+  return kRun(call.input(0), integer_in(call.input(1), "axis"), call.flag("exclusive"), call.flag("reverse"));
 }
 
 Value matrices(Value x, bool transposed) {
@@ -95,7 +96,8 @@ constexpr Operator kOperators[] = {
     {"BatchMatMul", import_batch_matmul},
     {"BatchMatMulV2", import_batch_matmul},
     {"BatchMatMulV3", import_batch_matmul},
-    {"Cumsum", import_cumsum},
+    {"Cumprod", import_running<running_product>},
+    {"Cumsum", import_running<running_sum>},
     {"Einsum", import_einsum},
     {"FusedBatchNorm", import_batch_norm},
     {"FusedBatchNormV2", import_batch_norm},

@@ -3,27 +3,33 @@
 #include "import/tensorflow/partition.h"
 
 #include <algorithm>
+#include <protozero/exception.hpp>
 #include <utility>
 
 #include "base/error.h"
 #include "import/symbols.h"
 #include "import/tensorflow/edge_types.h"
+#include "import/tensorflow/switches.h"
 #include "import/tensorflow/translator.h"
 
 namespace kiln::tensorflow {
 namespace {
 
-Model with_outputs(Model model, const Names& outputs) {
-  if (!outputs.empty()) model.outputs.clear();
-  for (const std::string_view name : outputs) model.outputs.push_back({name, name});
-  if (model.outputs.empty()) fail("the graph has no outputs");
-  return model;
-}
-
 Names tensors_of(const std::vector<Port>& ports) {
   Names names;
   for (const Port& port : ports) names.push_back(port.tensor);
   return names;
+}
+
+Model prepare(std::string_view graph_def, const PartitionOptions& options) {
+  Model model = parse_graph_def(graph_def);
+  if (!options.outputs.empty()) model.outputs.clear();
+  for (const std::string_view name : options.outputs) model.outputs.push_back({name, name});
+  if (model.outputs.empty()) fail("the graph has no outputs");
+  Names fed;
+  for (const std::string_view name : options.inputs) fed.push_back(name.substr(0, name.find(':')));
+  settle_switches(model, tensors_of(model.outputs), fed);
+  return model;
 }
 
 /// A node of a function that runs for its own sake, which a control edge shows.
@@ -35,24 +41,36 @@ bool is_effect(Site site) {
 
 }  // namespace
 
-Partition::Partition(std::string_view graph_def, const PartitionOptions& options)
-    : model_(with_outputs(parse_graph_def(graph_def), options.outputs)),
+Partition::Partition(std::string_view graph_def, const PartitionOptions& options) try
+    : model_(prepare(graph_def, options)),
       flow_(model_),
       variables_(model_, flow_, ""),
       topology_(flow_, tensors_of(model_.outputs)) {
   for (const auto& [name, value] : options.variables) variables_.assign(flow_.find(name).site, value);
   for (const Topology::Vertex& node : topology_.nodes) refusals_.push_back(refusal_of(node.site, options));
-  for (size_t before = -1; std::exchange(before, refusal_count_) != refusal_count_;) {
-    find_constants();
-    segmentation_ = segment(describe(), options.segmenter);
-    find_outputs();
-    for (size_t position = 0; position < segments_.size(); ++position) import(position, options.ranks);
+  for (size_t node = 0; node < topology_.nodes.size(); ++node) {
+    if (const auto given = options.ranks.find(topology_.nodes[node]->name); given != options.ranks.end())
+      ranks_[{node}] = given->second;
   }
+  // The first round keeps even the smallest segments, for the ranks that they reveal.
+  try_segments({.minimum_size = 1});
+  for (bool has_refused = true; has_refused;) has_refused = try_segments(options.segmenter);
   std::set<std::string> taken;
   for (const NodeDef& node : model_.main.nodes) taken.emplace(node.name.substr(0, node.name.find('/')));
   for (size_t position = 0; position < segments_.size(); ++position) {
     segments_[position].name = take_name(format("TensorkilnEngine_{}", position), taken);
   }
+} catch (const protozero::exception&) {
+  fail("the bytes are truncated or damaged, or are not a GraphDef");
+}
+
+bool Partition::try_segments(const SegmenterOptions& options) {
+  const std::vector<std::string> before = refusals_;
+  find_constants();
+  segmentation_ = segment(describe(), options);
+  find_outputs();
+  for (size_t position = 0; position < segments_.size(); ++position) import(position);
+  return refusals_ != before;
 }
 
 bool Partition::does_work(size_t node) const {
@@ -146,7 +164,28 @@ void Partition::find_outputs() {
   }
 }
 
-std::pair<DType, Integers> Partition::type_of(size_t reader, size_t input, const InputRanks& ranks) const {
+std::optional<Integers> Partition::shape_of(Wire wire) const {
+  const auto port = std::ranges::find(model_.inputs, topology_.name(wire), &Port::name);
+  return port != model_.inputs.end() && port->shape ? port->shape : declared_shape(topology_.edge(wire));
+}
+
+/// TensorFlow forgets ranks in a loop. It is taken to keep those that enter it, which the engine checks on each run.
+std::optional<size_t> Partition::rank_of(Wire wire) const {
+  for (;;) {
+    if (ranks_.contains(wire)) return ranks_.at(wire);
+    if (const std::optional<Integers> shape = shape_of(wire)) return shape->size();
+    const Topology::Vertex& node = topology_.nodes[wire.node];
+    const bool is_lookup =
+        node->op == "LookupTableFindV2" && node.inputs.size() == 3 && shape_of(node.inputs[2]) == Integers();
+    const size_t source = is_lookup ? 1 : is_identity(node->op) ? wire.index : 0;
+    const bool passes =
+        is_lookup || (is_identity(node->op) && node->op != "ReadVariableOp") || is_version_1_control(node->op);
+    if (!passes || source >= node.inputs.size() || node.inputs[source].node >= wire.node) return std::nullopt;
+    wire = node.inputs[source];
+  }
+}
+
+std::pair<DType, Integers> Partition::type_of(size_t reader, size_t input) const {
   const Topology::Vertex& node = topology_.nodes[reader];
   const Edge edge = topology_.edge(node.inputs[input]);
   const int64_t type = declared_type(edge) != 0 ? declared_type(edge) : demanded_type(*node, input);
@@ -154,17 +193,15 @@ std::pair<DType, Integers> Partition::type_of(size_t reader, size_t input, const
   if (variables_.is_changed(edge.site))
     fail("it reads a variable that the model changes, and an engine keeps no state");
   const DType dtype = dtype_of(type);
-  const std::string name = topology_.name(node.inputs[input]);
-  const auto port = std::ranges::find(model_.inputs, name, &Port::name);
-  if (port != model_.inputs.end() && port->shape) return {dtype, *port->shape};
-  if (std::optional<Integers> shape = declared_shape(edge)) return {dtype, *std::move(shape)};
-  const std::optional<size_t> rank = ranks.contains(name) ? ranks.at(name) : demanded_rank(*node, input);
+  if (std::optional<Integers> shape = shape_of(node.inputs[input])) return {dtype, *std::move(shape)};
+  std::optional<size_t> rank = rank_of(node.inputs[input]);
+  if (!rank) rank = demanded_rank(*node, input);
   if (!rank) fail("the graph does not declare the rank of its input {}", input);
   return {dtype, Integers(*rank, -1)};
 }
 
 /// A node that fails is at once treated as lying outside, so that one round finds the failures that follow it too.
-void Partition::import(size_t position, const InputRanks& ranks) {
+void Partition::import(size_t position) {
   Segment& segment = segments_[position];
   Translator translator(*segment.graph, flow_, variables_, nullptr, [&](Site site, const std::string& reason) {
     refuse(topology_.position_of(site), site.frame == &flow_.main() ? reason : format("{}: {}", site.origin(), reason));
@@ -187,12 +224,15 @@ void Partition::import(size_t position, const InputRanks& ranks) {
       const std::vector<Wire>& inputs = topology_.nodes[wire.node].inputs;
       for (size_t index = 0; index < inputs.size(); ++index) {
         if (is_constant_[inputs[index].node] || ready.contains(inputs[index])) continue;
-        const auto [dtype, shape] = type_of(wire.node, index, ranks);
+        const auto [dtype, shape] = type_of(wire.node, index);
         translator.add_input(topology_.edge(inputs[index]), topology_.name(inputs[index]), dtype, shape);
         segment.inputs.push_back(inputs[index]);
         ready.insert(inputs[index]);
       }
-      if (translator.translate(topology_.edge(wire))) ready.insert(wire);
+      if (const Value value = translator.translate(topology_.edge(wire))) {
+        ready.insert(wire);
+        ranks_[wire] = value.rank();
+      }
     } catch (const Failure& failure) {
       refuse(wire.node, failure.what());
     }
@@ -214,9 +254,7 @@ void Partition::import(size_t position, const InputRanks& ranks) {
 }
 
 void Partition::refuse(size_t node, const std::string& reason) {
-  if (!refusals_[node].empty()) return;
-  refusals_[node] = reason;
-  ++refusal_count_;
+  if (refusals_[node].empty()) refusals_[node] = reason;
 }
 
 }  // namespace kiln::tensorflow

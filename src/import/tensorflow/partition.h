@@ -43,11 +43,15 @@ class Partition {
 
  private:
   std::string refusal_of(Site site, const PartitionOptions& options);
+  /// Whether any more nodes were refused.
+  bool try_segments(const SegmenterOptions& options);
   void find_constants();
   std::vector<SegmenterNode> describe() const;
   void find_outputs();
-  void import(size_t position, const InputRanks& ranks);
-  std::pair<DType, Integers> type_of(size_t reader, size_t input, const InputRanks& ranks) const;
+  void import(size_t position);
+  std::optional<Integers> shape_of(Wire wire) const;
+  std::optional<size_t> rank_of(Wire wire) const;
+  std::pair<DType, Integers> type_of(size_t reader, size_t input) const;
   void refuse(size_t node, const std::string& reason);
 
   Model model_;
@@ -55,7 +59,7 @@ class Partition {
   Variables variables_;
   Topology topology_;
   std::vector<std::string> refusals_;
-  size_t refusal_count_ = 0;
+  std::map<Wire, size_t> ranks_;  ///< Those that were given, or found by importing.
   std::vector<bool> is_constant_;
   std::vector<std::set<size_t>> gates_;  ///< For a constant, the nodes that tie it to a branch.
   Segmentation segmentation_;

@@ -67,6 +67,9 @@ Model parse_saved_model(std::string_view bytes, const SignatureChoice& choice);
 /// The inputs are the placeholders in use, and the outputs the nodes that nothing reads, both in the file's order.
 Model parse_graph_def(std::string_view bytes);
 
+/// The DataType numbers of strings, the handles of variables, and tensor lists.
+enum OpaqueType : uint8_t { kStringType = 7, kResourceType = 20, kVariantType };
+
 /// The element type for one of the DataType numbers. Fails if there is none.
 DType dtype_of(int64_t type);
 int64_t type_number(DType dtype);

@@ -27,9 +27,6 @@ std::string field(uint32_t number, int64_t value) {
   return message;
 }
 
-constexpr int64_t kStringType = 7;
-constexpr int64_t kResourceType = 20;
-
 std::string type_list(const Integers& types) {
   std::string list;
   for (const int64_t type : types) list += field(kType, type);
@@ -213,7 +210,8 @@ class Rewriter {
       const Topology::Vertex& node = topology_.nodes[position];
       const std::string name = format("{}/native/{}", segment.name, node->name);
       if (node->op == "Placeholder" || node->op == "Enter") {
-        add_switch(segment, name, std::string(node->name), node->number("T", kType).value_or(kResourceType));
+        add_switch(segment, name, std::string(node->name),
+                   node->number(node->op == "Enter" ? "T" : "dtype", kType).value_or(kResourceType));
         continue;
       }
       NewNode copy{.name = name, .op = node->op, .original = &*node};

@@ -4,73 +4,80 @@
 
 #include "import/tensorflow/call.h"
 #include "ops/arithmetic.h"
+#include "ops/control.h"
 
 namespace kiln::tensorflow {
 namespace {
 
+constexpr std::string_view kOldControlFlow =
+    "one engine cannot hold TensorFlow 1's loops, nor its branches on the data. tensorkiln.tensorflow converts the "
+    "graph around them";
+
+bool is_control(std::string_view op) { return is_if(op) || is_case(op) || is_while(op); }
+
 const Operator& operator_for(std::string_view op) {
   if (const Operator* found = find_operator(op)) return *found;
   if (op == "Placeholder") fail("the signature does not feed it");
-  if (op.ends_with("While") || op == "Enter" || op == "Exit" || op == "LoopCond" || op == "NextIteration") {
-    fail("loops are not supported yet");
-  }
+  if (op == "Enter" || op == "Exit" || op == "LoopCond" || op == "NextIteration") fail("{}", kOldControlFlow);
   fail("the operator is not supported");
-}
-
-bool holds(Value condition) {
-  const std::optional<Shape> known = known_sizes(cast(reshape(condition, {}), DType::Bool));
-  if (!known || !is_static(*known))
-    fail("its condition is not known until the engine runs, which is not supported yet");
-  return known->front() != 0;
 }
 
 }  // namespace
 
 bool is_known(std::string_view op) {
-  return find_operator(op) != nullptr || op == "Const" || is_identity(op) || is_call(op) || is_if(op);
+  return find_operator(op) != nullptr || op == "Const" || is_identity(op) || is_call(op) || is_control(op);
+}
+
+std::optional<bool> Translator::known_truth(Value condition) {
+  const std::optional<Shape> known = known_sizes(cast(reshape(condition, {}), DType::Bool));
+  return known && is_static(*known) ? std::optional(known->front() != 0) : std::nullopt;
 }
 
 void Translator::add_input(Edge edge, std::string_view name, DType dtype, const Integers& shape) {
-  graph_.set_origin({std::string(name), "input"});
-  results_[edge] = {Result::Ready, widen(graph_.add_input(std::string(name), {dtype, symbols_.shape_of(name, shape)}))};
+  graph().set_origin({std::string(name), "input"});
+  const Value input = graph().add_input(std::string(name), {dtype, symbols_.shape_of(name, shape)});
+  scopes_.front().results[edge] = {Result::Ready, widen(input)};
 }
 
 void Translator::add_output(Edge edge, std::string_view name, int64_t type) {
   const auto [state, value] = evaluate(edge);
   if (state == Result::Dead) fail("it lies in a branch that is never taken");
   if (state != Result::Ready) return;
-  const DType declared = type != 0 && value.dtype() == DType::F32 ? dtype_of(type) : value.dtype();
-  graph_.set_origin({std::string(name), "output"});
-  graph_.add_output(std::string(name), is_narrow_float(declared) ? cast(value, declared) : value);
+  const DType declared = type == 0 ? value.dtype() : dtype_of(type);
+  graph().set_origin({std::string(name), "output"});
+  graph().add_output(std::string(name),
+                     value.dtype() == DType::F32 && is_narrow_float(declared) ? cast(value, declared) : value);
 }
 
 /// Depth first, with a stack of our own, since a graph may be far deeper than the call stack.
 Translator::Result Translator::evaluate(Edge root) {
-  for (stack_ = {root}; !stack_.empty();) {
-    const Edge edge = stack_.back();
-    const size_t height = stack_.size();
-    Result& result = results_.try_emplace(edge, Result{Result::Pending}).first->second;
+  Scope& scope = scopes_.back();
+  for (need(root); !scope.stack.empty();) {
+    const Edge edge = scope.stack.back();
+    const size_t height = scope.stack.size();
+    Result& result = scope.results.try_emplace(edge, Result{Result::Pending}).first->second;
     try {
       if (result.state == Result::Pending) result = compute(edge);
     } catch (const std::exception& error) {
       report_(edge.site, error.what());
       result = {};
     }
-    if (stack_.size() == height) stack_.pop_back();
+    if (scope.stack.size() == height) scope.stack.pop_back();
   }
-  return results_.at(root);
+  return need(root);
 }
 
 /// If the edge is Pending, it is now on the stack, and whatever needs it will be computed again afterwards.
 Translator::Result Translator::need(Edge edge) {
-  const auto found = results_.find(edge);
-  if (found == results_.end()) {
-    stack_.push_back(edge);
-    return {Result::Pending};
+  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+    const auto found = scope->results.find(edge);
+    if (found == scope->results.end()) continue;
+    if (found->second.state != Result::Pending) return {found->second.state, capture(graph(), found->second.value)};
+    report_(edge.site, std::string(kOldControlFlow));
+    return {};
   }
-  if (found->second.state != Result::Pending) return found->second;
-  report_(edge.site, "loops are not supported yet");
-  return {};
+  scopes_.back().stack.push_back(edge);
+  return {Result::Pending};
 }
 
 Translator::Result Translator::compute(Edge edge) {
@@ -78,7 +85,11 @@ Translator::Result Translator::compute(Edge edge) {
   if (const Result gate = gate_of(site); gate.state >= Result::Dead) return gate;
   if (const std::optional<Edge> source = flow_.passed_on(edge)) return need(*source);
   if (edge.op() == "Merge") return merge(edge);
-  if (is_if(edge.op()) || is_switch(edge.op())) return branch(edge);
+  if (is_switch(edge.op())) return follow_switch(edge);
+  if (is_control(edge.op())) return control(edge);
+  if (edge.op() == "Const" || is_variable(edge.op()) || variables_.is_assigned(site)) {
+    return record(edge, {capture(graph(), parameter(site))});
+  }
   Result::State state = Result::Ready;
   Values inputs;
   for (size_t index = 0; index < site.node->inputs.size(); ++index) {
@@ -88,10 +99,16 @@ Translator::Result Translator::compute(Edge edge) {
   }
   if (state == Result::Blocked) operator_for(edge.op());
   if (state != Result::Ready) return {state};
-  const Values values = convert(site, std::move(inputs));
+  graph().set_origin(site.origin());
+  const Call call(graph(), *site.node, std::move(inputs));
+  return record(edge,
+                std::visit([&](auto function) { return Values{function(call)}; }, operator_for(edge.op()).convert));
+}
+
+Translator::Result Translator::record(Edge edge, const Values& values) {
   if (edge.index >= values.size()) fail("output {} is not supported", edge.index);
   for (size_t index = 0; index < values.size(); ++index) {
-    results_.try_emplace({site, index}, Result{Result::Ready, values[index]});
+    if (values[index]) scopes_.back().results.try_emplace({edge.site, index}, Result{Result::Ready, values[index]});
   }
   return {Result::Ready, values[edge.index]};
 }
@@ -106,13 +123,12 @@ Translator::Result Translator::gate_of(Site site) {
   return {Result::Ready};
 }
 
-Translator::Result Translator::branch(Edge edge) {
-  const Result condition = need(flow_.input(edge.site, is_if(edge.op()) ? 0 : 1));
+Translator::Result Translator::follow_switch(Edge edge) {
+  const Result condition = need(flow_.input(edge.site, 1));
   if (condition.state != Result::Ready) return condition;
-  const bool taken = holds(condition.value);
-  if (is_if(edge.op()))
-    return need(Flow::result(flow_.enter(edge.site, taken ? "then_branch" : "else_branch"), edge.index));
-  return edge.index == (taken ? 1 : 0) ? need(flow_.input(edge.site, 0)) : Result{Result::Dead};
+  const std::optional<bool> taken = known_truth(condition.value);
+  if (!taken) fail("{}", kOldControlFlow);
+  return edge.index == (*taken ? 1 : 0) ? need(flow_.input(edge.site, 0)) : Result{Result::Dead};
 }
 
 Translator::Result Translator::merge(Edge edge) {
@@ -127,18 +143,19 @@ Translator::Result Translator::merge(Edge edge) {
   return result;
 }
 
-Values Translator::convert(Site site, Values inputs) {
-  const NodeDef& node = *site.node;
-  graph_.set_origin(site.origin());
-  if (node.op == "Const") {
-    const auto [elements, shape] = parse_tensor(node.field("value", kTensor).value_or(""), file_);
-    return {expand(weights_.add_parameter(graph_, site.origin().name, elements), to_shape(shape))};
+/// A constant or a variable joins the outermost graph, once, however often a loop's body is drafted.
+Value Translator::parameter(Site site) {
+  Graph& outermost = scopes_.front().graph;
+  outermost.set_origin(site.origin());
+  Value value;
+  if (site.node->op == "Const") {
+    const auto [elements, shape] = parse_tensor(site.node->field("value", kTensor).value_or(""), file_);
+    value = expand(weights_.add_parameter(outermost, site.origin().name, elements), to_shape(shape));
+  } else {
+    value = weights_.add_parameter(outermost, site.node->name, variables_.read(site));
   }
-  if (is_variable(node.op) || variables_.is_assigned(site)) {
-    return {weights_.add_parameter(graph_, node.name, variables_.read(site))};
-  }
-  const Call call(graph_, node, std::move(inputs));
-  return std::visit([&](auto function) { return Values{function(call)}; }, operator_for(node.op).convert);
+  scopes_.front().results.try_emplace({site}, Result{Result::Ready, value});
+  return value;
 }
 
 }  // namespace kiln::tensorflow

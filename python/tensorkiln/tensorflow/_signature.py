@@ -1,0 +1,128 @@
+"""A SavedModel's signature as one flat GraphDef, and the way back from a GraphDef to a function like it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import _run_inline_graph_optimization
+
+from .._options import FilePath
+from ._graph_def import Segment, annotate
+
+Sample = dict[str, Any]
+
+
+class Signature:
+    """Variables, tables and assets are not frozen: the placeholders that stand for them are bound again."""
+
+    def __init__(self, folder: FilePath, tags: Iterable[str] | str, key: str) -> None:
+        self.model = tf.saved_model.load(os.fspath(folder), [tags] if isinstance(tags, str) else list(tags))
+        if key not in self.model.signatures:
+            raise ValueError(f"{folder} has no signature {key!r}. These are: {', '.join(self.model.signatures)}")
+        self.function = function = self.model.signatures[key]
+        count = len(function.inputs) - len(function.captured_inputs)
+        self.inputs = [tensor.op.name for tensor in function.inputs[:count]]
+        self.outputs = [tensor.name for tensor in function.outputs]
+        self.specs = [
+            tf.TensorSpec(tensor.shape, tensor.dtype, keyword)
+            for tensor, keyword in zip(function.inputs[:count], function._arg_keywords, strict=True)
+        ]
+        self.captures = {inner.op.name: outer for outer, inner in function.graph.captures}
+        owners = {id(variable.handle): variable for variable in function.graph.variables}
+        self.variables = {name: owners[id(outer)] for name, outer in self.captures.items() if id(outer) in owners}
+
+        self.graph_def = _run_inline_graph_optimization(function, lower_control_flow=False, aggressive_inlining=True)
+        for node in self.graph_def.node:
+            node.ClearField("device")
+            if node.op in ("Variable", "VariableV2"):  # TensorFlow 2 can load these, but cannot save them again.
+                node.CopyFrom(self._frozen(node.name))
+        annotate(self.graph_def, self._import(self.graph_def, {}).graph)
+
+    def values(self) -> dict[str, Any]:
+        """Of the captures that an engine could hold as weights."""
+        tensors = self.captures | self.variables
+        numeric = {name: each for name, each in tensors.items() if each.dtype.is_floating or each.dtype.is_integer}
+        return {name: np.asarray(each) for name, each in numeric.items()}
+
+    def dependencies(self, graph_def: Any) -> list[Any]:
+        """The objects that a SavedModel must hold for that graph to run."""
+        used = {node.name for node in graph_def.node if node.name in self.captures}
+        if any(self.captures[name].dtype in (tf.resource, tf.string) for name in used - self.variables.keys()):
+            return [self.model]
+        return [variable for name, variable in self.variables.items() if name in used]
+
+    def to_function(self, graph_def: Any, assets: Mapping[str, Any]) -> Any:
+        """A concrete function with this signature. `assets` replace tensors of the graph, by name."""
+        imported = self._import(graph_def, assets)
+
+        def serve(*arguments: Any) -> Any:
+            results = imported(*arguments)
+            for result, original in zip(results, self.function.outputs, strict=True):
+                result.set_shape(original.shape)
+            return tf.nest.pack_sequence_as(self.function.structured_outputs, results, expand_composites=True)
+
+        return tf.function(serve, autograph=False).get_concrete_function(*self.specs)
+
+    def arguments(self, given: Any) -> list[Any]:
+        """A dict is by keyword, a list or tuple by position, and anything else one argument."""
+        names = [spec.name for spec in self.specs]
+        values = list(given) if isinstance(given, list | tuple) else [given]
+        if isinstance(given, Mapping):
+            values = [given[name] for name in names] if given.keys() == set(names) else []
+        if len(values) != len(names):
+            raise ValueError(f"each item of an input function must have exactly these inputs: {', '.join(names)}")
+        return [tf.convert_to_tensor(value, spec.dtype) for value, spec in zip(values, self.specs, strict=True)]
+
+    def observe(self, engines: list[Segment], feeds: Iterable[Any], see: Callable[[Segment, Sample], None]) -> None:
+        """Shows the inputs of each engine, each time that it would run. TensorFlow computes those inside the graph."""
+        if all(name in self.inputs for engine in engines for name in engine.inputs):
+            for feed in feeds:
+                arrays = dict(zip(self.inputs, map(np.array, self.arguments(feed)), strict=True))
+                for engine in engines:
+                    see(engine, {name: arrays[name] for name in engine.inputs})
+            return
+        graph_def = tf.compat.v1.GraphDef()
+        graph_def.CopyFrom(self.graph_def)
+        nodes = {node.name: node for node in graph_def.node}
+        with tf.Graph().as_default():  # It keeps the observers alive, and the import below has a graph of its own.
+            observers = [_observer(engine, nodes, see) for engine in engines]
+        for engine, observer in zip(engines, observers, strict=True):
+            graph_def.node.append(observer.node_def)
+            graph_def.node[-1].input[:] = engine.inputs
+            for name in engine.ops:
+                nodes[name].input.append(f"^{observer.name}")
+        run = self._import(graph_def, {})
+        for feed in feeds:
+            run(*self.arguments(feed))
+
+    def _frozen(self, name: str) -> Any:
+        with self.model.graph.as_default() as graph:
+            read = tf.identity(graph.get_tensor_by_name(f"{name}:0"))
+        value = tf.make_tensor_proto(self.model.prune([], read)())
+        return tf.compat.v1.NodeDef(
+            name=name, op="Const", attr={"dtype": {"type": value.dtype}, "value": {"tensor": value}}
+        )
+
+    def _import(self, graph_def: Any, assets: Mapping[str, Any]) -> Any:
+        def body(*arguments: Any) -> Any:
+            present = {node.name for node in graph_def.node}
+            bound = {**dict(zip(self.inputs, arguments, strict=True)), **self.captures, **assets}
+            graph = tf.compat.v1.get_default_graph()
+            with graph.name_scope("tensorkiln_bound"):
+                mapping = {f"{name}:0": tf.identity(value) for name, value in bound.items() if name in present}
+            return tf.graph_util.import_graph_def(graph_def, mapping, self.outputs, name="")
+
+        specs = [tf.TensorSpec(spec.shape, spec.dtype, f"tensorkiln_input_{n}") for n, spec in enumerate(self.specs)]
+        return tf.compat.v1.wrap_function(body, specs)
+
+
+def _observer(engine: Segment, nodes: Mapping[str, Any], see: Callable[[Segment, Sample], None]) -> Any:
+    def observe(*arrays: Any) -> None:
+        see(engine, dict(zip(engine.inputs, map(np.array, arrays), strict=True)))
+
+    ends = (tensor.partition(":") for tensor in engine.inputs)
+    types = [nodes[node].attr["_output_types"].list.type[int(index or 0)] for node, _, index in ends]
+    stand_ins = [tf.compat.v1.placeholder(tf.as_dtype(number)) for number in types]
+    return tf.compat.v1.py_func(observe, stand_ins, [], name=f"{engine.name}/observer")
