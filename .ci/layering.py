@@ -16,7 +16,8 @@ FOUNDATIONS = {
     "runtime": ["eval"],
     "cpu": ["runtime"],
     "cuda": ["runtime"],
-    "compiler": ["import", "passes", "cpu", "cuda"],
+    "stages": ["runtime"],
+    "compiler": ["import", "passes", "stages", "cpu", "cuda"],
     "api": ["compiler", "tensorkiln"],
     "tensorkiln": [],  # The public headers.
     "tensorflow_op": ["tensorkiln"],

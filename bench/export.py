@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,21 +36,30 @@ def onnxruntime_session(path: Path, threads: int) -> onnxruntime.InferenceSessio
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def exported(network: Network, model: nn.Module, exporter: str = "dynamo") -> Path:
-    """The ONNX file of `model`, which `network` built. Several processes may ask at once."""
+def made_once(name: str, write: Callable[[Path], None]) -> Path:
+    """An ONNX file, which `write` makes if it is not there yet. Several processes may ask at once."""
     folder = export_folder()
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{network.name}-{exporter}.onnx"
-    with FileLock(folder / f".{path.stem}.lock"):
+    path = folder / f"{name}.onnx"
+    with FileLock(folder / f".{name}.lock"):
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
                 draft = Path(scratch, path.name)
-                _export(network, model, exporter, draft)
-                _check(network, model, draft)
+                write(draft)
                 for weights in set(draft.parent.iterdir()) - {draft}:
                     weights.rename(folder / weights.name)
                 draft.rename(path)
     return path
+
+
+def exported(network: Network, model: nn.Module, exporter: str = "dynamo") -> Path:
+    """The ONNX file of `model`, which `network` built."""
+
+    def write(path: Path) -> None:
+        _export(network, model, exporter, path)
+        _check(network, model, path)
+
+    return made_once(f"{network.name}-{exporter}", write)
 
 
 def _export(network: Network, model: nn.Module, exporter: str, path: Path) -> None:

@@ -140,6 +140,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(kiln::python::translate_error);
   kiln::python::bind_engine(module);
   kiln::python::bind_context(module);
+  kiln::python::bind_operators(module);
   kiln::python::bind_tensor(module);
   kiln::python::bind_tensorflow(module);
   module.def("version", kiln_version);

@@ -7,11 +7,14 @@ outputs = engine.run({"x": x})
 from ._core import Context, Tensor, version
 from ._engine import Engine, Port, Step, StepCost, compile, load
 from ._error import Error, OutOfMemoryError, PrecisionError
+from ._operators import ArrayType, DeviceArray, load_operators, register_operator
 from ._options import Allocator, Options
 
 __all__ = [
     "Allocator",
+    "ArrayType",
     "Context",
+    "DeviceArray",
     "Engine",
     "Error",
     "Options",
@@ -23,6 +26,8 @@ __all__ = [
     "Tensor",
     "compile",
     "load",
+    "load_operators",
+    "register_operator",
 ]
 __version__ = version()
 del version

@@ -1,6 +1,7 @@
 // The C API's errors, devices, building and descriptions.
 #include "api/handles.h"
 #include "compiler/devices.h"
+#include "ir/control.h"
 #include "ir/region.h"
 #include "runtime/schedule.h"
 
@@ -28,6 +29,11 @@ class Describer {
     const Signature& signature = engine_.main()->signature();
     std::vector<kiln_step> steps;
     for (const auto& [node, method] : engine_.main()->steps()) {
+      if (is_control(node)) {
+        steps.push_back({keep(to_string(node->op())), keep(method), keep(to_string(node->output().type())),
+                         keep(node->origin().name)});
+        continue;
+      }
       const Region region(*node);
       const Node& main = region.anchor() != nullptr ? *region.anchor() : *node;
       steps.push_back(

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/size_guess.h"
+#include "stages/cut.h"
 
 namespace kiln {
 namespace {
@@ -33,16 +34,19 @@ size_t find_port(std::span<const Port> ports, std::string_view name, size_t hint
   fail("the model has no {} \"{}\". Its {}s are: {}", role, name, role, names.empty() ? "none" : join(names));
 }
 
-Signature::Signature(const Graph& graph, std::vector<Profile> allowed) : requirements_(graph.requirements()), allowed_(std::move(allowed)) {
+Signature::Signature(const Graph& graph, std::vector<Profile> allowed)
+    : requirements_(graph.requirements()), allowed_(std::move(allowed)) {
   for (const Value input : graph.inputs()) inputs_.push_back({graph.input_name(inputs_.size()), input.type()});
   for (const auto& [name, value] : graph.outputs()) outputs_.push_back({name, value.type()});
-  collect_counts(graph);
+  // A staged program asks for an output's memory once it knows the size.
+  if (!has_control(graph)) collect_counts(graph);
   for (const Requirement& requirement : requirements_) {
     if (dependence_of(std::array{requirement.left, requirement.right}) != Dependence::None)
       late_requirements_.push_back(requirement);
   }
   for (const Port& output : outputs_) dependences_.push_back(dependence_of(output.type.shape));
-  awaits_sizes_ = !late_requirements_.empty() || std::ranges::count(dependences_, Dependence::None) < std::ssize(outputs_);
+  awaits_sizes_ =
+      !late_requirements_.empty() || std::ranges::count(dependences_, Dependence::None) < std::ssize(outputs_);
 }
 
 Signature::Dependence Signature::dependence_of(std::span<const Size> sizes) const {

@@ -77,6 +77,10 @@ void guess_sizes(std::span<const Type> inputs, std::span<const Requirement> requ
       sizes[*symbol] = {value, value};
     }
   }
+  repair_sizes(open, requirements, sizes);
+}
+
+void repair_sizes(const Bindings& open, std::span<const Requirement> requirements, Bindings& sizes) {
   const Search search(requirements, open);
   for (const Requirement& requirement : requirements) {
     if (!requirement.holds(sizes)) search.repair(requirement, sizes);

@@ -5,19 +5,27 @@
 #include "compiler/budget.h"
 #include "compiler/build_cache.h"
 #include "compiler/profiles.h"
+#include "compiler/staging.h"
+#include "ir/control.h"
 #include "ir/region.h"
 #include "ir/text.h"
 #include "passes/pipeline.h"
+#include "stages/cut.h"
 
 namespace kiln {
 namespace {
 
+Target target_for(const EngineFile& file, const Graph& canonical, const Backend& backend) {
+  Target target = backend.target(file.precision);
+  if (!file.profiles.empty()) target.optimum = choose_optima(Signature(canonical), file.profiles).front();
+  return target;
+}
+
+/// A graph with control nodes stays as it is. Its stages are lowered as they are compiled.
 std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& backend, const Log& log) {
   log(Severity::Progress, "fusing the graph into steps");
   std::unique_ptr<Graph> graph = file.graph();
-  Target target = backend.target(file.precision);
-  if (!file.profiles.empty()) target.optimum = choose_optima(Signature(*graph), file.profiles).front();
-  lower(*graph, target);
+  if (!has_control(*graph)) lower(*graph, target_for(file, *graph, backend));
   return graph;
 }
 
@@ -77,13 +85,17 @@ Variant::Variant(EngineFile file, Facilities facilities)
   optimum_ = optima.front();
   options.log(Severity::Progress, "compiling the steps");
   BuildCache cache(file_.cache, options.cache_folder.value_or(default_cache_folder()));
-  program_ = facilities_.backend->compile(*lowered_, {.precision = file_.precision,
-                                                      .optimum = optimum_,
-                                                      .other_optima = {optima.begin() + 1, optima.end()},
-                                                      .threads = options.threads,
-                                                      .cache = &cache,
-                                                      .log = options.log,
-                                                      .weight_memory = options.allocator});
+  const CompileSettings settings{.precision = file_.precision,
+                                 .optimum = optimum_,
+                                 .other_optima = {optima.begin() + 1, optima.end()},
+                                 .threads = options.threads,
+                                 .cache = &cache,
+                                 .log = options.log,
+                                 .weight_memory = options.allocator};
+  Backend& backend = *facilities_.backend;
+  program_ = has_control(*lowered_)
+                 ? compile_staged(*lowered_, backend, target_for(file_, *lowered_, backend), settings)
+                 : backend.compile(*lowered_, settings);
   cache.trim();
 }
 
@@ -103,8 +115,14 @@ int64_t Variant::working_bytes(const Request& request) const {
 
 std::vector<StepCost> Variant::profile(const Request& request) const {
   const auto [sizes, milliseconds] = Lease(*this)->profile(request);
+  const bool is_staged = has_control(*lowered_);
   std::vector<StepCost> costs;
   for (const StepDescription& step : steps()) {
+    // A step that did not run may have sizes that were never found.
+    if (is_control(step.node) || (milliseconds.at(costs.size()) == 0 && is_staged)) {
+      costs.push_back({});
+      continue;
+    }
     const Region region(*step.node);
     costs.push_back({milliseconds.at(costs.size()), bytes_moved(region, sizes), region.operations().range(sizes).high});
   }
@@ -113,6 +131,7 @@ std::vector<StepCost> Variant::profile(const Request& request) const {
 
 std::string Variant::graph_text(bool lowered) const {
   constexpr TextOptions kReadable{.bodies = false};
+  if (lowered && has_control(*lowered_)) return stages_text(*program_);
   return lowered ? to_text(*lowered_, kReadable) : to_text(*file_.graph(), kReadable);
 }
 

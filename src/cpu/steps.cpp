@@ -6,6 +6,7 @@
 #include "cpu/movement.h"
 #include "cpu/onednn.h"
 #include "cpu/product.h"
+#include "cpu/recurrence.h"
 #include "cpu/reduction.h"
 #include "cpu/selection.h"
 #include "cpu/window.h"
@@ -75,6 +76,7 @@ Recipe make_recipe(const Region& region, Context& context, void (*add_anchor)(Bu
       case Op::Scatter: add_scatter(builder, *node); break;
       case Op::NonZero: add_nonzero(builder, *node); break;
       case Op::CumSum: add_cumsum(builder, *node); break;
+      case Op::Recur: add_recurrence(builder, *node); break;
       case Op::Sort:
       case Op::Suppress:
       case Op::RoiPool: add_selection(builder, *node); break;

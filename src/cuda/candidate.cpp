@@ -78,6 +78,7 @@ Candidates list_candidates(const Problem& problem) {
     return problem.region.reductions().empty() ? loop_candidates(problem) : row_candidates(problem);
   switch (anchor->op()) {
     case Op::Pool: return loop_candidates(problem);
+    case Op::Recur: return recurrence_candidates(problem);
     case Op::Sort:
     case Op::Suppress:
     case Op::RoiPool: return selection_candidates(problem);

@@ -62,8 +62,9 @@ class Tuner {
   std::vector<std::optional<Method>> run() {
     in_parallel(families_, [&](Family& family) { gather_contenders(family); });
     bind_contenders();
-    const bool is_open =
-        std::ranges::any_of(families_, [](const Family& family) { return family.contenders.size() > 1; });
+    const bool is_open = sizes_are_valid() && std::ranges::any_of(families_, [](const Family& family) {
+                           return family.contenders.size() > 1;
+                         });
     if (is_open) {
       load(false);
       prepare_scratch();
@@ -85,6 +86,12 @@ class Tuner {
   }
 
  private:
+  /// A stage's sizes are guessed, and no kernel may run at a wrong guess.
+  bool sizes_are_valid() const {
+    return std::ranges::all_of(setting_.schedule.slots.front().value.graph().requirements(),
+                               [&](const Requirement& each) { return each.holds(sizes_); });
+  }
+
   void report(Severity severity, const std::string& message) const {
     if (settings_.log) settings_.log(severity, message);
   }

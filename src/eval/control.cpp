@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/control.h"
+#include "ir/custom.h"
 
 namespace kiln {
 namespace {
@@ -34,7 +35,8 @@ std::vector<Tensor> run_loop(const Node& node, std::vector<Tensor> values, const
     if (outputs.front().integer(0) == 0) break;
   }
   values.resize(carried);
-  for (int index = carried; index < node.output_count(); ++index) values.push_back(stack(node, index, rows[index], sizes));
+  for (int index = carried; index < node.output_count(); ++index)
+    values.push_back(stack(node, index, rows[index], sizes));
   return values;
 }
 
@@ -51,6 +53,11 @@ std::vector<Tensor> evaluate_control(const Node& node, std::span<const Tensor> i
     Bindings inner = sizes;
     const bool holds = node.attributes().sizes("condition").at(0).evaluate(sizes) != 0;
     results = evaluate(*node.subgraphs()[holds ? 0 : 1], inputs, inner);
+  } else if (node.op() == Op::Custom) {
+    const CustomNode custom(node);
+    for (const Integers& shape : custom.infer(inputs, sizes))
+      results.emplace_back(node.output(static_cast<int>(results.size())).dtype(), shape);
+    custom.run(kHost, inputs, results, nullptr);
   } else {
     results = run_loop(node, {inputs.begin(), inputs.end()}, sizes);
   }

@@ -11,11 +11,6 @@ import tensorkiln
 
 CASES = [json.loads(line) for line in (Path(__file__).parent / "data/edge_cases.jsonl").read_text().splitlines()]
 TOLERANCES = {"fp32": 1e-5, "fp16": 3e-3}
-NOT_YET_SUPPORTED = {
-    "shape-valued-input": r"\(Reshape\).*values of an input",
-    "if-branches-differ-in-rank": r"\(If\).*not known until the engine runs",
-    "loop-while": r"\(Loop\).*not supported",
-}
 
 
 def arrays(tensors):
@@ -32,7 +27,6 @@ def engine_for(case, build, precision="fp32"):
         pytest.param(case, precision, id=f"{case['name']}-{precision}")
         for case in CASES
         for precision in case["precisions"]
-        if case["name"] not in NOT_YET_SUPPORTED
     ],
 )
 def test_gives_the_right_answer(case, precision, build):
@@ -50,9 +44,3 @@ def test_gives_the_right_answer(case, precision, build):
                 np.testing.assert_allclose(outputs[name], expected, rtol=tolerance, atol=tolerance, strict=True)
             else:
                 np.testing.assert_array_equal(outputs[name], expected, strict=True)
-
-
-@pytest.mark.parametrize("case", [c for c in CASES if c["name"] in NOT_YET_SUPPORTED], ids=lambda case: case["name"])
-def test_refuses_what_is_not_supported(case, build):
-    with pytest.raises(tensorkiln.Error, match=NOT_YET_SUPPORTED[case["name"]]):
-        engine_for(case, build)

@@ -154,7 +154,6 @@ def test_lists_every_blocker_and_blames_nothing_downstream(save_model):
         ("y = Add(x, y)", '"y" is not an input'),
         ("y = Add(x, shape)", "different types"),
         ("y = Add(x, three)", "do not broadcast"),
-        ("y = Reshape(x, shape)", "values of an input"),
         ("y = Cast<to = 8>(x)", "string is not supported"),
         ("y = Transpose<perm = [0, 0, 1, 2]>(x)", "not a permutation"),
         ("y = InstanceNormalization(x, three, three)", "3 entries for 2 channels"),

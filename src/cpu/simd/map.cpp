@@ -61,18 +61,6 @@ HWY_INLINE Vector circular(Vector x) {
   return load(lanes);
 }
 
-/// An odd polynomial near zero, and 1 - 2 / (e^2x + 1) where that does not cancel.
-HWY_INLINE Vector tanh(Vector x) {
-  const Vector size = hn::Abs(x);
-  const Vector square = x * x;
-  const Vector near = hn::MulAdd(polynomial(square, -5.70498872745e-3F, 2.06390887954e-2F, -5.37397155531e-2F,
-                                            1.33314422036e-1F, -3.33332819422e-1F) *
-                                     square,
-                                 size, size);
-  const Vector far = splat(1) - splat(2) / (exp(size + size) + splat(1));
-  return hn::CopySignToAbs(if_less(size, splat(0.625F), near, far), x);
-}
-
 /// A rational minimax fit, within 4e-7. Beyond the clamp, erf rounds to 1.
 HWY_INLINE Vector erf(Vector x) {
   x = clamp(x, -3.832506856900711F, 3.832506856900711F);

@@ -8,6 +8,7 @@ namespace kiln::cuda {
 /// Loop regions, and anchors computed directly with their epilogues.
 Candidates loop_candidates(const Problem& problem);
 Candidates row_candidates(const Problem& problem);
+Candidates recurrence_candidates(const Problem& problem);
 /// CumSum, NonZero, Reinterpret and a Scatter that replaces.
 Candidates sequence_candidates(const Problem& problem);
 /// Sort, Suppress, RoiPool and a Scatter that combines.

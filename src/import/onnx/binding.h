@@ -40,29 +40,9 @@ struct Blocked {};
 using Binding = std::variant<Value, Sequence, Optional, Blocked>;
 using Bound = std::vector<Binding>;
 
+inline bool is_blocked(const Binding& binding) { return std::holds_alternative<Blocked>(binding); }
+
 /// The binding, as seen from a subgraph.
 Binding capture(Graph& graph, Binding binding);
-
-/// How a binding passes through a branch or a loop as tensors. It widens until it fits every binding that it meets.
-class Form {
- public:
-  /// Returns whether it had to change. Sizes that are local to `subgraph` stay out of it.
-  bool widen(const Binding& binding, const Graph* subgraph);
-  void flatten(Graph& graph, const Binding& binding, Values& tensors) const;
-  /// Takes its tensors from the front.
-  Binding restore(std::span<const Value>& tensors) const;
-
- private:
-  enum class Kind { Unknown, Tensor, Listed, Stacked };
-
-  void widen_sequence(const Sequence& sequence, const Graph* subgraph);
-  void note_item(Type type, const Graph* subgraph);
-  bool operator==(const Form&) const = default;
-
-  Kind kind_ = Kind::Unknown;
-  bool is_optional_ = false;
-  std::vector<Type> types_;   ///< Of the tensor, the listed items or a stacked one. They shape what is absent.
-  std::vector<bool> ragged_;  ///< For each axis of a stacked item, whether it has lengths.
-};
 
 }  // namespace kiln::onnx

@@ -1,5 +1,7 @@
 #include "import/onnx/call.h"
 
+#include "eval/interpreter.h"
+
 namespace kiln::onnx {
 namespace {
 
@@ -98,6 +100,28 @@ Bound Call::import_subgraph(std::string_view name, Graph& graph, const Bound& in
       parts_.nesting.import(*attribute<std::shared_ptr<const GraphProto>>(name, "a graph", {}), graph, inputs);
   graph.set_origin(origin);
   return results;
+}
+
+Attributes Call::all_attributes() {
+  Attributes all;
+  for (const AttributeProto& proto : parts_.attributes) {
+    const auto convert = [&]<typename T>(const T& held) -> Attribute {
+      if constexpr (std::is_same_v<T, int64_t>) return Tensor::from_integers(DType::I64, {}, {&held, 1});
+      if constexpr (std::is_same_v<T, double>) return Tensor::from_reals(DType::F64, {}, {&held, 1});
+      if constexpr (std::is_same_v<T, Integers>) return Tensor::from_integers(DType::I64, {std::ssize(held)}, held);
+      if constexpr (std::is_same_v<T, std::vector<double>>)
+        return Tensor::from_reals(DType::F64, {std::ssize(held)}, held);
+      if constexpr (std::is_same_v<T, std::string_view>) return std::string(held);
+      if constexpr (std::is_same_v<T, Names>) return join(held, std::string(1, '\0'));
+      if constexpr (std::is_same_v<T, std::shared_ptr<const TensorProto>>) {
+        const Tensor elements = tensors_.read(*held);
+        return is_narrow_float(elements.dtype()) ? converted(elements, DType::F32) : elements;
+      }
+      fail("the attribute \"{}\" is not a number, a string, a list of them or a tensor", proto.name);
+    };
+    all.set(proto.name, std::visit(convert, find(proto.name)->contents));
+  }
+  return all;
 }
 
 void Call::ignore(std::initializer_list<std::string_view> names) {

@@ -16,8 +16,8 @@ namespace kiln::onnx {
 struct Nesting {
   /// Imports a subgraph into a graph, which is the node's own or one inside it, and gives its results.
   std::function<Bound(const GraphProto&, Graph&, const Bound& inputs)> import;
-  /// True, unless the model has been found not to import with that answer.
-  std::function<bool()> guess;
+  /// The branch that an If takes, if that is known when the engine is built.
+  std::function<std::optional<bool>(Value condition)> decide;
 };
 
 /// One node, as its converter sees it. It remembers what was read, so that nothing is ignored by accident.
@@ -38,6 +38,7 @@ class Call {
   int64_t opset() const { return parts_.opset; }
   const Names& outputs() const { return parts_.outputs; }
 
+  size_t input_count() const { return parts_.inputs.size(); }
   bool has_input(size_t index);
   Value input(size_t index);
   Values inputs();
@@ -67,7 +68,9 @@ class Call {
   Names texts(std::string_view name);
   /// The results of the attribute's graph, built in `graph`.
   Bound import_subgraph(std::string_view name, Graph& graph, const Bound& inputs);
-  bool guess() const { return parts_.nesting.guess(); }
+  std::optional<bool> decide(Value condition) const { return parts_.nesting.decide(condition); }
+  /// Every attribute, as a tensor or a text.
+  Attributes all_attributes();
   /// Accepts attributes that make no difference to us.
   void ignore(std::initializer_list<std::string_view> names);
 

@@ -5,10 +5,14 @@
 #include <algorithm>
 
 #include "import/blockers.h"
+#include "import/onnx/forks.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
+#include "import/onnx/passage.h"
 #include "import/symbols.h"
+#include "ir/custom.h"
 #include "ops/arithmetic.h"
+#include "ops/custom.h"
 
 namespace kiln::onnx {
 namespace {
@@ -16,53 +20,22 @@ namespace {
 /// Thrown out of a converter whose subgraph has a blocker.
 struct BlockedInside {};
 
-/// The names of one graph or function body.
-struct Scope {
-  Graph* graph;                  ///< Where its nodes go.
-  const Scope* outer = nullptr;  ///< The graph around a subgraph.
-  std::optional<int64_t> opset;
-  std::vector<AttributeProto> arguments;  ///< The attributes of the enclosing function's call, then its defaults.
-  std::string prefix;                     ///< The calls that led here, for the names of nodes.
-  int depth = 0;
-  std::vector<const FunctionProto*> calls;  ///< The functions being inlined.
-  std::unordered_map<std::string_view, Binding> names;
-
-  Scope nested(Graph& into) const { return {&into, this, opset, arguments, prefix, depth + 1, calls}; }
-
-  Binding find(std::string_view name) const {
-    if (name.empty()) return Value();
-    if (const auto found = names.find(name); found != names.end()) return capture(*graph, found->second);
-    if (outer == nullptr) fail("\"{}\" is not an input, an initializer or the result of an earlier node", name);
-    return capture(*graph, outer->find(name));
+Values import_custom(Call& call) {
+  Values inputs;
+  for (size_t index = 0; index < call.input_count(); ++index) {
+    if (call.has_input(index)) inputs.push_back(call.input(index));
   }
-
-  /// Replaces references by what the caller gave, and drops those for which it gave nothing.
-  std::vector<AttributeProto> resolve(std::span<const AttributeProto> attributes) const {
-    std::vector<AttributeProto> resolved;
-    for (const AttributeProto& attribute : attributes) {
-      const auto is_referred_to = [&](const AttributeProto& argument) { return argument.name == attribute.reference; };
-      if (attribute.reference.empty()) {
-        resolved.push_back(attribute);
-      } else if (const auto given = std::ranges::find_if(arguments, is_referred_to); given != arguments.end()) {
-        resolved.push_back({attribute.name, {}, given->contents});
-      }
-    }
-    return resolved;
-  }
-
-  Origin origin_of(const NodeProto& node) const {
-    const std::string_view name = node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
-    return {prefix + std::string(name),
-            node.domain.empty() ? std::string(node.op) : format("{}.{}", node.domain, node.op)};
-  }
-};
-
-const Operator& find_operator(const NodeProto& node) {
-  if (const Operator* found = onnx::find_operator(node.domain, node.op)) return *found;
-  fail("the operator is not supported");
+  Values results = custom(call.graph(), call.graph().origin().op, inputs, call.outputs().size(), call.all_attributes());
+  for (Value& result : results) result = widen(result);
+  return results;
 }
 
-bool is_blocked(const Binding& binding) { return std::holds_alternative<Blocked>(binding); }
+const Operator& find_operator(const NodeProto& node) {
+  static constexpr Operator kCustom{"", import_custom};
+  if (find_custom(full_type_of(node))) return kCustom;
+  if (const Operator* found = onnx::find_operator(node.domain, node.op)) return *found;
+  fail("the operator is not supported. It can be registered as a custom operator");
+}
 
 Bound to_bound(const Bound& results) { return results; }
 Bound to_bound(const Binding& result) { return {result}; }
@@ -89,7 +62,7 @@ class Importer {
     for (const ValueInfoProto& input : main.inputs) add_input(input, scope);
     import_graph(main, scope);
     for (const ValueInfoProto& output : main.outputs) add_output(output, scope);
-    blockers_.finish(*graph_);
+    blockers_->finish(*graph_);
     return std::move(graph_);
   }
 
@@ -105,7 +78,7 @@ class Importer {
   void add_input(const ValueInfoProto& input, Scope& scope) {
     // Older exporters list the initializers among the inputs.
     if (std::ranges::count(model_.graph.initializers, input.name, &TensorProto::name) > 0) return;
-    blockers_.attempt(format("input \"{}\"", input.name), [&] {
+    blockers_->attempt(format("input \"{}\"", input.name), [&] {
       if (!scope.names.emplace(input.name, Blocked()).second) fail("it is declared twice");
       if (input.element_type == 0) fail("only tensors can be inputs");
       graph_->set_origin({std::string(input.name), "input"});
@@ -115,7 +88,7 @@ class Importer {
   }
 
   void add_output(const ValueInfoProto& output, const Scope& scope) {
-    blockers_.attempt(format("output \"{}\"", output.name), [&] {
+    blockers_->attempt(format("output \"{}\"", output.name), [&] {
       const Binding result = scope.find(output.name);
       if (is_blocked(result) || std::ranges::count(graph_->outputs(), output.name, &Graph::Output::name) > 0) return;
       const Value* value = std::get_if<Value>(&result);
@@ -132,7 +105,7 @@ class Importer {
   void add_initializer(const TensorProto& proto, Scope& scope) {
     scope.names[proto.name] = Blocked();
     // One missing file would otherwise name every weight.
-    blockers_.attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
+    blockers_->attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
       graph_->set_origin({std::string(proto.name), "initializer"});
       Value& added = initializers_[&proto];
       if (!added) added = tensors_.weights().add_parameter(*graph_, proto.name, tensors_.read(proto));
@@ -146,25 +119,45 @@ class Importer {
     for (const TensorProto& initializer : proto.initializers) {
       if (needed.names.contains(initializer.name)) add_initializer(initializer, scope);
     }
-    import_nodes(needed, scope);
+    import_nodes({needed.nodes, names_of(proto.outputs)}, needed, scope);
   }
 
-  void import_nodes(const Needed& needed, Scope& scope) {
-    for (const NodeProto* node : needed.nodes) {
-      Bound results;
-      blockers_.attempt(to_string(scope.origin_of(*node)), [&] {
-        results = import_node(*node, scope);
-        for (size_t index = 0; index < node->outputs.size(); ++index) {
-          const std::string_view name = node->outputs[index];
-          if (!needed.names.contains(name)) continue;
-          if (index >= results.size()) fail("output {} is not supported", index);
-          if (scope.names.contains(name)) fail("\"{}\" is defined twice", name);
+  void import_nodes(Stretch stretch, const Needed& needed, Scope& scope) {
+    const auto try_nodes = [&](const Stretch& part, Scope& side) {
+      Blockers unreported;
+      const std::shared_ptr<Blockers> restore(std::exchange(blockers_, &unreported),
+                                              [&](Blockers* kept) { blockers_ = kept; });
+      import_nodes(part, needed, side);
+    };
+    while (!stretch.nodes.empty()) {
+      const NodeProto& node = *stretch.nodes.front();
+      size_t done = 1;
+      const bool is_imported = blockers_->attempt(to_string(scope.origin_of(node)), [&] {
+        try {
+          define_results(node, needed, scope);
+        } catch (const RanksDiffer& differ) {
+          done = import_fork(stretch, differ.condition, scope, {try_nodes, std::bind_front(&Importer::guess, this)});
         }
       });
-      if (std::ranges::all_of(results, is_blocked)) check_subgraphs(*node, scope);
-      results.resize(node->outputs.size(), Blocked());
-      for (size_t index = 0; index < results.size(); ++index) scope.names[node->outputs[index]] = results[index];
+      if (!is_imported) block(node, scope);
+      stretch.nodes = stretch.nodes.subspan(done);
     }
+  }
+
+  void define_results(const NodeProto& node, const Needed& needed, Scope& scope) {
+    Bound results = import_node(node, scope);
+    if (!results.empty() && std::ranges::all_of(results, is_blocked)) return block(node, scope);
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      const std::string_view name = node.outputs[index];
+      if (!needed.names.contains(name)) continue;
+      if (index >= results.size()) fail("output {} is not supported", index);
+      if (!scope.names.emplace(name, results[index]).second) fail("\"{}\" is defined twice", name);
+    }
+  }
+
+  void block(const NodeProto& node, Scope& scope) {
+    for (const std::string_view name : node.outputs) scope.names[name] = Blocked();
+    check_subgraphs(node, scope);
   }
 
   /// Looks for unsupported operators in subgraphs that cannot be imported.
@@ -172,7 +165,7 @@ class Importer {
     for (const GraphProto* subgraph : subgraphs_of(node)) {
       for (const NodeProto& inner : subgraph->nodes) {
         if (find_function(inner) == nullptr) {
-          blockers_.attempt(to_string(scope.origin_of(inner)), [&] { find_operator(inner); });
+          blockers_->attempt(to_string(scope.origin_of(inner)), [&] { find_operator(inner); });
         }
         check_subgraphs(inner, scope);
       }
@@ -193,7 +186,7 @@ class Importer {
     parts.nesting.import = [&](const GraphProto& proto, Graph& graph, const Bound& inputs) {
       return import_subgraph(proto, scope.nested(graph), inputs);
     };
-    parts.nesting.guess = [&] { return guess(node); };
+    parts.nesting.decide = [&](Value condition) { return scope.decide(node, condition); };
     for (const std::string_view name : node.inputs) parts.inputs.push_back(scope.find(name));
     if (const FunctionProto* function = find_function(node)) {
       return inline_function(*function, std::move(parts), scope.origin_of(node), scope);
@@ -232,8 +225,9 @@ class Importer {
     call.inputs.resize(function.inputs.size());
     for (size_t index = 0; index < call.inputs.size(); ++index)
       scope.names[function.inputs[index]] = call.inputs[index];
-    import_nodes(find_needed(function.nodes, function.outputs), scope);
-    return results_of(function.outputs, scope);
+    const Needed needed = find_needed(function.nodes, function.outputs);
+    import_nodes({needed.nodes, function.outputs}, needed, scope);
+    return scope.find(function.outputs);
   }
 
   Bound import_subgraph(const GraphProto& proto, Scope scope, const Bound& inputs) {
@@ -244,7 +238,7 @@ class Importer {
     if (inputs.size() != needed) fail("its subgraph takes {} inputs, but is given {}", needed, inputs.size());
     for (size_t index = 0; index < needed; ++index) scope.names[proto.inputs[index].name] = inputs[index];
     import_graph(proto, scope);
-    Bound results = results_of(names_of(proto.outputs), scope);
+    Bound results = scope.find(names_of(proto.outputs));
     if (std::ranges::any_of(results, is_blocked)) throw BlockedInside();
     return results;
   }
@@ -256,12 +250,6 @@ class Importer {
     return guesses_[number];
   }
 
-  static Bound results_of(const Names& names, const Scope& scope) {
-    Bound results;
-    for (const std::string_view name : names) results.push_back(scope.find(name));
-    return results;
-  }
-
   ModelProto model_;
   TensorStore tensors_;
   Symbols symbols_;
@@ -269,7 +257,8 @@ class Importer {
   std::unordered_map<const TensorProto*, Value> initializers_;  ///< A loop's body is imported more than once.
   std::vector<bool>& guesses_;
   std::unordered_map<const NodeProto*, size_t> guessed_;
-  Blockers blockers_;
+  Blockers reported_;
+  Blockers* blockers_ = &reported_;
 };
 
 /// Changes the last guess first, until the model imports. If it never does, the first failure is the one to report.

@@ -1,53 +1,11 @@
 // Operators that hold subgraphs.
-#include <algorithm>
-
 #include "import/onnx/operators.h"
+#include "import/onnx/passage.h"
 #include "ops/control.h"
 #include "ops/shapes.h"
 
 namespace kiln::onnx {
 namespace {
-
-/// The forms of the values that pass through one node. Building starts again when one of them has to widen.
-class Passage {
- public:
-  template <typename Build>
-  static Bound settle(const Build& build) {
-    for (Passage passage;;) {
-      try {
-        return build(passage);
-      } catch (const Widened&) {
-        continue;
-      }
-    }
-  }
-
-  /// `is_first` says that nothing has been built on the forms as they are.
-  Values flatten(Graph& graph, const Bound& bindings, bool is_first, const Graph* subgraph) {
-    if (is_first) forms_.resize(std::max(forms_.size(), bindings.size()));
-    if (bindings.size() != forms_.size())
-      fail("a subgraph gives {} values where {} are needed", bindings.size(), forms_.size());
-    bool has_widened = false;
-    for (size_t index = 0; index < forms_.size(); ++index)
-      has_widened |= forms_[index].widen(bindings[index], subgraph);
-    if (has_widened && !is_first) throw Widened();
-    Values tensors;
-    for (size_t index = 0; index < forms_.size(); ++index) forms_[index].flatten(graph, bindings[index], tensors);
-    return tensors;
-  }
-
-  /// Tensors beyond those of the forms stand for themselves.
-  Bound restore(std::span<const Value> tensors) const {
-    Bound bindings;
-    for (const Form& form : forms_) bindings.push_back(form.restore(tensors));
-    bindings.insert(bindings.end(), tensors.begin(), tensors.end());
-    return bindings;
-  }
-
- private:
-  struct Widened {};
-  std::vector<Form> forms_;
-};
 
 Value tensor_in(const Binding& binding, std::string_view role) {
   if (const Value* tensor = std::get_if<Value>(&binding); tensor != nullptr && *tensor) return *tensor;
@@ -61,60 +19,13 @@ Values tensors_in(std::span<const Binding> bindings, std::string_view role) {
 }
 
 Bound import_if(Call& call) {
-  Graph& graph = call.graph();
   const Value condition = cast(call.scalar_input(0), DType::Bool);
-  const std::optional<Shape> known = known_sizes(condition);
   call.ignore({"then_branch", "else_branch"});
-  const auto inline_branch = [&](bool holds) {
+  const auto branch = [&](Graph& graph, bool holds) {
     return call.import_subgraph(holds ? "then_branch" : "else_branch", graph, {});
   };
-  if (known && is_static(*known)) return inline_branch(known->front() != 0);
-
-  struct RanksDiffer {};
-  bool is_in_else = false;
-  try {
-    return Passage::settle([&](Passage& passage) {
-      Values first;
-      const auto then_branch = [&](Graph& branch) {
-        is_in_else = false;
-        return first = passage.flatten(branch, call.import_subgraph("then_branch", branch, {}), true, &branch);
-      };
-      const auto else_branch = [&](Graph& branch) {
-        is_in_else = true;
-        Values second = passage.flatten(branch, call.import_subgraph("else_branch", branch, {}), false, &branch);
-        if (known && !std::ranges::equal(first, second, {}, &Value::rank, &Value::rank)) throw RanksDiffer();
-        return second;
-      };
-      return passage.restore(if_then_else(condition, then_branch, else_branch));
-    });
-  } catch (const Vacant&) {
-    return inline_branch(is_in_else);
-  } catch (const RanksDiffer&) {
-    // Exporters write this for squeezing a dynamic axis. A tensor has one rank, so the model is held to one branch.
-    const bool holds = call.guess();
-    graph.require(known->front(), Requirement::Relation::Equal, holds ? 1 : 0,
-                  "these shapes make the condition {}, but it must be {}, since the other branch gives another rank. "
-                  "Export the model without squeezing a dynamic axis");
-    return inline_branch(holds);
-  }
-}
-
-struct Step {
-  Value proceed;
-  Bound carried;
-  Values rows;
-};
-
-/// A loop that carries sequences and optionals too.
-Bound carry(Graph& graph, Value trips, Value proceed, const Bound& initial,
-            const std::function<Step(Graph& body, Value number, const Bound& carried)>& step) {
-  return Passage::settle([&](Passage& passage) {
-    const auto body = [&](Graph& subgraph, Value number, const Values& carried) {
-      const Step next = step(subgraph, number, passage.restore(carried));
-      return Iteration{next.proceed, passage.flatten(subgraph, next.carried, false, &subgraph), next.rows};
-    };
-    return passage.restore(loop(graph, trips, proceed, passage.flatten(graph, initial, true, nullptr), body));
-  });
+  const std::optional<bool> decided = call.decide(condition);
+  return decided ? branch(call.graph(), *decided) : branch_on(condition, branch);
 }
 
 Bound import_loop(Call& call) {

@@ -3,9 +3,7 @@
 #include <unordered_map>
 
 namespace kiln::onnx {
-namespace {
 
-/// A subgraph may read any name of the graphs around it.
 void collect_reads(const NodeProto& node, Names& reads) {
   reads.insert(reads.end(), node.inputs.begin(), node.inputs.end());
   for (const GraphProto* subgraph : subgraphs_of(node)) {
@@ -13,8 +11,6 @@ void collect_reads(const NodeProto& node, Names& reads) {
     for (const ValueInfoProto& output : subgraph->outputs) reads.push_back(output.name);
   }
 }
-
-}  // namespace
 
 Needed find_needed(std::span<const NodeProto> nodes, const Names& outputs) {
   std::unordered_map<std::string_view, const NodeProto*> producers;

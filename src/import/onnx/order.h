@@ -16,6 +16,8 @@ struct Needed {
 
 Needed find_needed(std::span<const NodeProto> nodes, const Names& outputs);
 
+/// Adds the names that the node reads. A subgraph may read any name of the graphs around it.
+void collect_reads(const NodeProto& node, Names& reads);
 std::vector<const GraphProto*> subgraphs_of(const NodeProto& node);
 Names names_of(std::span<const ValueInfoProto> values);
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/backend.h"
+
+namespace kiln {
+
+/// Lowers and compiles each stage of a canonical graph that has control nodes. The graph outlives the program.
+std::unique_ptr<Program> compile_staged(const Graph& graph, Backend& backend, const Target& target,
+                                        const CompileSettings& settings);
+
+/// The lowered graphs of a program's stages, for people to read.
+std::string stages_text(const Program& program);
+
+}  // namespace kiln
