@@ -63,7 +63,7 @@ inline bool overlaps(const Box& a, const Box& b, float threshold) {
   const float shared = area(most(least(a.bottom, b.bottom) - most(a.top, b.top), 0),
                             most(least(a.right, b.right) - most(a.left, b.left), 0));
   const float all = area(a.bottom - a.top, a.right - a.left) + area(b.bottom - b.top, b.right - b.left) - shared;
-  return shared / all > threshold;
+  return shared > 0 && shared / all > threshold;
 }
 
 }  // namespace kiln::ordering

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -12,6 +13,8 @@
 
 namespace kiln {
 namespace {
+
+constexpr size_t kFewEntries = 32;
 
 template <typename Key>
 using Entries = std::vector<ordering::Entry<Key>>;
@@ -33,11 +36,12 @@ void radix_sort(Entries<Key>& entries) {
   }
 }
 
-/// The first `count` entries of a row that is much longer. It gathers those that beat a bound, and tightens the bound
-/// whenever twice as many have gathered, so that most elements cost one comparison.
+/// Gathers entries of a row among which are its first `count`. Only those that beat the worst of the best so far are
+/// taken, so most elements cost one comparison. A few are kept in order, and more are thinned whenever they double.
 template <bool Descending, typename T>
 void gather_best(std::span<const T> row, size_t count, Entries<ordering::KeyOf<T>>& entries) {
-  const size_t room = std::max<size_t>(2 * count, 16);
+  const bool is_ordered = count <= kFewEntries;
+  const size_t room = is_ordered ? count + 1 : 2 * count;
   T bound{};
   for (size_t position = 0; position < row.size(); ++position) {
     if (position >= room) {
@@ -45,9 +49,14 @@ void gather_best(std::span<const T> row, size_t count, Entries<ordering::KeyOf<T
       position = std::find_if(row.begin() + position, row.end(), may_beat) - row.begin();
       if (position == row.size()) break;
     }
-    entries.push_back({ordering::sort_key(row[position], Descending), static_cast<unsigned>(position)});
+    const ordering::Entry<ordering::KeyOf<T>> entry{ordering::sort_key(row[position], Descending),
+                                                    static_cast<unsigned>(position)};
+    size_t place = entries.size();
+    entries.emplace_back();
+    for (; is_ordered && place > 0 && entry.key < entries[place - 1].key; --place) entries[place] = entries[place - 1];
+    entries[place] = entry;
     if (entries.size() < room) continue;
-    std::nth_element(entries.begin(), entries.begin() + count - 1, entries.end());
+    if (!is_ordered) std::nth_element(entries.begin(), entries.begin() + count - 1, entries.end());
     entries.resize(count);
     bound = row[entries.back().position];
   }
@@ -60,7 +69,7 @@ void sort_rows(const Tensor& x, bool descending, const Tensor& result, int64_t f
   Entries<ordering::KeyOf<T>> entries;
   for (int64_t index = first; index < end && count > 0; ++index) {
     const std::span<const T> row(x.data<T>() + index * length, length);
-    const bool selects = count * (length < kFewestForRadix ? 4 : kSmallShare) <= length;
+    const bool selects = count <= kFewEntries || count * kSmallShare <= length;
     entries.resize(selects ? 0 : length);
     for (unsigned position = 0; position < entries.size(); ++position) {
       entries[position] = {ordering::sort_key(row[position], descending), position};
@@ -78,12 +87,21 @@ struct BoxBatch {
   std::array<float, kSize> top, left, bottom, right;
 
   bool overlaps(const ordering::Box& box, float threshold) const {
-    int hits = 0;
-#pragma omp simd reduction(| : hits)
+    // Most pairs lie apart, which comparisons alone show.
+    static constexpr std::array<unsigned, kSize> kBits{1,       1 << 1,  1 << 2,  1 << 3, 1 << 4,  1 << 5,
+                                                       1 << 6,  1 << 7,  1 << 8,  1 << 9, 1 << 10, 1 << 11,
+                                                       1 << 12, 1 << 13, 1 << 14, 1 << 15};
+    unsigned near = 0;
     for (int lane = 0; lane < kSize; ++lane) {
-      hits |= ordering::overlaps(box, {top[lane], left[lane], bottom[lane], right[lane]}, threshold);
+      const unsigned meets =
+          (top[lane] < box.bottom) & (box.top < bottom[lane]) & (left[lane] < box.right) & (box.left < right[lane]);
+      near |= -meets & kBits[lane];
     }
-    return hits != 0;
+    for (; near != 0; near &= near - 1) {
+      const int lane = std::countr_zero(near);
+      if (ordering::overlaps(box, {top[lane], left[lane], bottom[lane], right[lane]}, threshold)) return true;
+    }
+    return false;
   }
 };
 

@@ -42,11 +42,10 @@ Value non_max_suppression(Value boxes, Value scores, Value limit, Value threshol
 
   const Size classes = scores.size(1), count = scores.size(2);
   scores = merge_axes(scores, 0, 2);
-  if (least_score) {
-    least_score = cast(reshape(least_score, {}), scores.dtype());
-    scores = maximum(select(is_nan(scores), least_score, scores), least_score);
-  }
+  if (least_score) least_score = cast(reshape(least_score, {}), scores.dtype());
   const Size considered = least_score ? most_candidates(scores, least_score) : count;
+  // Equal scores cost a sort the least, and a NaN must not come first.
+  if (least_score) scores = select(less(least_score, scores), scores, least_score);
   const Values best = top_k(scores, 1, considered, true);
   const Value order = best[1];
   const Value first_box = positions_along(order, 0) / size_scalar(graph, classes) * size_scalar(graph, count);

@@ -1,6 +1,7 @@
 #include "ops/windows.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "ops/activations.h"
@@ -94,21 +95,29 @@ Value tap_positions(Graph& graph, const Window& window, int axis, const Size& po
 
 Value max_pool_cells(Value x, Value pooled, const Integers& extent, const Window& window) {
   Graph& graph = x.graph();
-  const Value none = size_scalar(graph, product(sizes_between(x, 1, x.rank() - 1)));
-  // Each spatial axis becomes two, of positions and of taps.
-  Value taps = x, cells = size_scalar(graph, 0), is_inside = scalar(graph, 1, DType::Bool);
+  // Each spatial axis becomes two, of positions and of taps. A tap is named by how many cells it lies past its window's
+  // first, as a float, since floats are compared fastest.
+  Value taps = x, firsts = size_scalar(graph, 0), offsets = firsts, penalties = scalar(graph, 0, DType::F32);
   Integers tap_axes;
+  Size span = 0;
   for (int axis = 0; axis < window.rank(); ++axis) {
     const Value length = size_scalar(graph, x.size(axis + 1));
     const Value positions = tap_positions(graph, window, axis, pooled.size(axis + 1), extent[axis]);
     const Value spread = unsqueeze(positions, axes_between(2, 2 * (window.rank() - axis) + 1));
     taps = gather(taps, clamp(positions, 0, length - 1), 2 * axis + 1);
-    cells = cells * length + spread;
-    is_inside = both(is_inside, both(less_equal(0, spread), less(spread, length)));
+    firsts = firsts * length + along_axis(slice_axis(positions, 1, 0, 1), axis + 1, x.rank());
+    offsets = offsets * length +
+              along_axis(iota(graph, extent[axis]) * window.dilations[axis], 2 * axis + 2, 2 * x.rank() - 2);
+    penalties = select(both(less_equal(0, spread), less(spread, length)), penalties, INFINITY);
+    span = span * x.size(axis + 1) + reach_of(window, extent, axis) - 1;
     tap_axes.push_back(2 * axis + 2);
   }
+  graph.require(span, Requirement::Relation::AtMost, 1 << 24,
+                "a window spans {} cells, and may span {} to give indices");
   const Value is_greatest = either(equal(taps, unsqueeze(pooled, tap_axes)), is_nan(taps));
-  return squeeze(reduce(Op::Minimum, select(is_greatest, select(is_inside, cells, none), none), tap_axes), tap_axes);
+  const Value nearest =
+      reduce(Op::Minimum, select(is_greatest, cast(offsets, DType::F32) + penalties, INFINITY), tap_axes);
+  return firsts + cast(squeeze(nearest, tap_axes), DType::I64);
 }
 
 // A transposed convolution of each channel by itself, whose filter sends input channel t to tap t.

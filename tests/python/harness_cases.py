@@ -1,4 +1,4 @@
-"""The cases of the converter harness, for any framework. It needs only NumPy, so a reference's own environment reads it too.
+"""The converter harness's cases, for any framework. This needs only NumPy, so a reference's environment reads it too.
 
 A file of cases holds entries of this form, and comments that start with #:
 
@@ -8,7 +8,7 @@ A file of cases holds entries of this form, and comments that start with #:
 
 A case is repeated for each combination of its parameters, whose names are in capitals, such as `T=float,int32` or
 `STRIDES=[1,1],[2,3]`. Each stands for its value in the inputs and the body. The options `modes` and `precisions` narrow
-those that the case is crossed with, and `literals=fixed` fixes all its numeric sizes. Other options are the framework's.
+those that it is crossed with, and `literals=fixed` fixes all its numeric sizes. Other options are the framework's.
 
 An input is `TYPE[SIZE,SIZE...] name`, or `TYPE name` for a scalar. A size is one of these:
 

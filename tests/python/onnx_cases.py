@@ -1,4 +1,4 @@
-"""ONNX's side of the converter harness: a model from a case, and what ONNX Runtime or ONNX's own reference makes of it."""
+"""ONNX's side of the converter harness: the model of a case, and its reference."""
 
 import ast
 import re
@@ -13,7 +13,8 @@ from onnx import helper
 LITERAL_ARGUMENT = re.compile(r"(?<=[(,])(\[\[.*?\]\]|\[[-\d.,]*\]|-?[\d.]+)(?=[^()<>]*\))")
 
 
-def make_model(variant):
+def make_model(variant, outputs="y"):
+    """`outputs` is the first letter of their names."""
     constants = variant.weights()
 
     def name_literal(match):
@@ -31,7 +32,7 @@ def make_model(variant):
     )
     graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
     graph.output.extend(
-        onnx.ValueInfoProto(name=name) for node in graph.node for name in node.output if name.startswith("y")
+        onnx.ValueInfoProto(name=name) for node in graph.node for name in node.output if name.startswith(outputs)
     )
     return model
 
@@ -45,7 +46,10 @@ def reference_session(model):
 
 
 def reference_for(variant, model):
-    session = (onnx.reference.ReferenceEvaluator if variant.options.get("reference") == "onnx" else reference_session)(
-        model
-    )
+    if re.search(r"\bz\d*=", variant.body) and "com.microsoft" in variant.body:
+        model = make_model(variant, "z")
+        for node in [node for node in model.graph.node if node.domain]:
+            model.graph.node.remove(node)
+    is_onnx = variant.options.get("reference") == "onnx"
+    session = onnx.reference.ReferenceEvaluator(model) if is_onnx else reference_session(model)
     return lambda feed: session.run(None, feed)

@@ -1,6 +1,12 @@
-"""Runs tests/tools/onnx_probe.cpp, which is built beside the package under test."""
+"""Runs tests/tools/onnx_probe.cpp, which is built beside the package under test.
 
+As a script, it writes the table of operators in docs/operators.md.
+"""
+
+import itertools
+import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,6 +14,7 @@ import pytest
 from command import PACKAGE
 
 TOOL = PACKAGE.parents[1] / "onnx_probe"
+PAGE = Path(__file__).parents[2] / "docs/operators.md"
 needs_probe = pytest.mark.skipif(not TOOL.exists(), reason="onnx_probe was not built: it needs the option KILN_TESTS")
 
 
@@ -15,6 +22,14 @@ def operators():
     """The importer's table, as (family, domain, name)."""
     listing = subprocess.run([TOOL, "operators"], capture_output=True, text=True, check=True).stdout
     return [tuple(line.split("\t")) for line in listing.splitlines()]
+
+
+def page_with_table():
+    rows = [
+        f"| {family}{f' (`{domain}`)' if domain else ''} | {', '.join(sorted(name for *_, name in members))} |\n"
+        for (family, domain), members in itertools.groupby(operators(), lambda entry: entry[:2])
+    ]
+    return re.sub(r"(\| Family \| Operators \|\n.*\n)(\|.*\n)*", lambda old: old[1] + "".join(rows), PAGE.read_text())
 
 
 def interpret(model, feed, like, path):
@@ -30,3 +45,7 @@ def interpret(model, feed, like, path):
         np.frombuffer(done.stdout[end - array.nbytes : end], array.dtype).reshape(array.shape)
         for array, end in zip(like, ends, strict=True)
     ]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page_with_table())

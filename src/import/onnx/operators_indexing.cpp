@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "import/onnx/operators.h"
 #include "ops/arithmetic.h"
 #include "ops/indexing.h"
@@ -52,6 +54,48 @@ Value import_reverse_sequence(Call& call) {
   return reverse_sequences(call.input(0), call.input(1), call.integer("batch_axis", 1), call.integer("time_axis", 0));
 }
 
+/// How often each of the `grams` [count, size] occurs in each row, with its tokens from 1 to `farthest` apart.
+Value count_grams(Value rows, Value grams, int64_t farthest) {
+  Graph& graph = rows.graph();
+  const Value length = size_scalar(graph, rows.size(1));
+  const Value offsets = unsqueeze(iota(graph, farthest) + 1, {1}) * iota(graph, grams.size(1));
+  const Value places = merge_axes(unsqueeze(iota(graph, rows.size(1)), {1, 2}) + offsets, 0, 2);
+  const Value agree = both(equal(unsqueeze(gather(rows, minimum(places, length - 1), 1), {2}), grams),
+                           unsqueeze(less(places, length), {1}));
+  return squeeze(reduce(Op::Add, cast(reduce(Op::Minimum, agree, {3}), DType::F32), {1}), {1, 3});
+}
+
+Value import_tf_idf(Call& call) {
+  Graph& graph = call.graph();
+  const auto listed = [&](std::string_view name) {
+    const Integers numbers = call.integers(name);
+    return constant(graph, Tensor::from_integers(DType::I64, {std::ssize(numbers)}, numbers));
+  };
+  const Value x = call.input(0), rows = merge_axes(cast(x, DType::I64), 0, x.rank() - 1), pool = listed("pool_int64s");
+  Integers starts = call.integers("ngram_counts");
+  starts.push_back(pool.count().constant());
+  Values counts;
+  for (int64_t size = 1; size < std::ssize(starts); ++size) {
+    const int64_t length = starts[size] - starts[size - 1], skips = call.integer("max_skip_count");
+    const Value grams = reshape(slice_axis(pool, 0, starts[size - 1], length), {length / size, size});
+    const int64_t least = call.integer("min_gram_length"), most = call.integer("max_gram_length");
+    counts.push_back(count_grams(rows, grams, size < least || size > most ? 0 : size == 1 ? 1 : skips + 1));
+  }
+  Value scores = concat(counts, 1);
+  const auto [weighs, saturates] = call.choice<std::pair<bool, bool>>(
+      "mode", {{"TF", {false, false}}, {"IDF", {true, true}}, {"TFIDF", {true, false}}});
+  const Integers columns = call.integers("ngram_indexes");
+  const Size width = columns.empty() ? 0 : std::ranges::max(columns) + 1;
+  const Value zeros = expand(scalar(graph, 0, DType::F32), {width, rows.size(0)});
+  scores = transpose(scatter(zeros, listed("ngram_indexes"), transpose(scores, {1, 0}), Op::Add), {1, 0});
+  if (saturates) scores = minimum(scores, 1);
+  if (call.has("weights") && weighs) {
+    const std::vector<double> weights = call.reals("weights");
+    scores = scores * constant(graph, Tensor::from_reals(DType::F32, {std::ssize(weights)}, weights));
+  }
+  return split_axis(scores, 0, sizes_between(x, 0, x.rank() - 1));
+}
+
 Value import_compress(Call& call) {
   const Value x = call.input(0);
   return gather(call.has("axis") ? x : merge_axes(x, 0, x.rank()), nonzero(call.input(1)), call.integer("axis", 0));
@@ -98,6 +142,7 @@ constexpr Operator kOperators[] = {
     {"ScatterElements", import_scatter_elements},
     {"ScatterND", import_scatter_nd},
     {"TensorScatter", import_tensor_scatter},
+    {"TfIdfVectorizer", import_tf_idf},
     {"TopK", import_top_k},
     {"Trilu", import_trilu},
     {"Unique", import_unique},
