@@ -2,14 +2,25 @@
 
 #include <algorithm>
 #include <mutex>
+#include <random>
 
 #include "base/error.h"
 
 namespace kiln {
 namespace {
 
+/// The one operator that is built in. It takes nothing, and gives an i64 scalar that differs each time.
+std::shared_ptr<const CustomOperator> entropy() {
+  const auto infer = [](const CustomCall& /*call*/) { return std::vector{Tensor(DType::I64, {}, nullptr)}; };
+  const auto draw = [](const CustomCall& call) {
+    thread_local std::random_device device;
+    *call.outputs[0].data<int64_t>() = std::uniform_int_distribution<int64_t>()(device);
+  };
+  return std::make_shared<CustomOperator>(CustomOperator{infer, draw});
+}
+
 std::mutex registry_mutex;
-std::map<std::string, std::shared_ptr<const CustomOperator>> registry;
+std::map<std::string, std::shared_ptr<const CustomOperator>> registry{{"tensorkiln.entropy", entropy()}};
 
 Tensor bytes_of(const std::string& text) {
   const auto copy = std::make_shared<std::string>(text);
@@ -37,7 +48,8 @@ std::map<std::string, Tensor> custom_attributes(const Attributes& attributes) {
   for (const auto& [name, value] : attributes.entries()) {
     if (!name.starts_with("value")) continue;
     const auto* text = std::get_if<std::string>(&value);
-    found[attributes.text(format("key{}", name.substr(5)))] = text != nullptr ? bytes_of(*text) : attributes.tensor(name);
+    found[attributes.text(format("key{}", name.substr(5)))] =
+        text != nullptr ? bytes_of(*text) : attributes.tensor(name);
   }
   return found;
 }

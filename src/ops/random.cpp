@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ops/arithmetic.h"
 #include "ops/composites.h"
+#include "ops/custom.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -23,6 +24,10 @@ Value mixed(Value bits) {
 }
 
 }  // namespace
+
+Value random_seed(Graph& graph, std::optional<int64_t> given) {
+  return given ? word(graph, *given) : cast(custom(graph, "tensorkiln.entropy", {}, 1, {}).front(), DType::U64);
+}
 
 Value random_uniform(Value seed, const Shape& shape, DType dtype) {
   if (!is_float(dtype)) fail("random numbers are floats, not {}", dtype);

@@ -5,7 +5,10 @@
 
 namespace kiln {
 
-/// In [0, 1), as f32 or f64. `seed` is a u64 scalar.
+/// The given seed. With none, the host draws a new one in each run, and in each iteration of a loop.
+Value random_seed(Graph& graph, std::optional<int64_t> given);
+
+/// In [0, 1), as f32 or f64.
 Value random_uniform(Value seed, const Shape& shape, DType dtype);
 /// With mean 0 and variance 1.
 Value random_normal(Value seed, const Shape& shape, DType dtype);

@@ -145,7 +145,7 @@ class Draft:
         return np.asarray(array * (1 + self.rounding * NOISE[start : start + array.size].reshape(array.shape)))
 
     def __call__(self, op, *operands, output=(0, 1), **attributes):
-        """Adds a node, and gives one of its outputs: `output` says which, of how many. Plain operands become constants."""
+        """Adds a node. `output` says which of how many outputs to give. Plain operands become constants."""
         operands = [x if isinstance(x, Value) else self.constant(x) for x in operands]
         settings = tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in attributes.items())
         runs = {}

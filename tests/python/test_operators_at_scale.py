@@ -63,9 +63,9 @@ def test_transforms_a_long_signal(declared, length, build, random):
 def test_random_numbers_have_their_distributions(build):
     engine = build(
         """g (float[N] p, float[1,3] logits) => (u, v, n, b, c, d) <float ratio = {0.25}, bool yes = {1}> {
-            u = RandomUniformLike<low=2.0, high=4.0>(p) v = RandomUniform<shape=[100000], dtype=11>()
-            n = RandomNormalLike<mean=1.0, scale=3.0>(p) b = Bernoulli(p) c = Multinomial<sample_size=100000>(logits)
-            d = Dropout(p, ratio, yes) }"""
+            u = RandomUniformLike<seed=1.0, low=2.0, high=4.0>(p) v = RandomUniform<seed=2.0, shape=[100000], dtype=11>()
+            n = RandomNormalLike<seed=3.0, mean=1.0, scale=3.0>(p) b = Bernoulli<seed=4.0>(p)
+            c = Multinomial<seed=5.0, sample_size=100000>(logits) d = Dropout<seed=6>(p, ratio, yes) }"""
     )
     chances = np.array([[0.2, 0.7, 0.1]], np.float32)
     u, v, n, b, c, d = engine.run({"p": np.full(100_000, 0.3, np.float32), "logits": np.log(chances)}).values()
@@ -82,3 +82,12 @@ def test_a_seed_settles_the_numbers(build):
         return build(f"g (float[N] x) => (y) {{ y = RandomUniformLike<seed={seed}.0>(x) }}").run({"x": [0] * 9})["y"]
 
     assert draw(1).tolist() == draw(1).tolist() != draw(2).tolist()
+
+
+def test_with_no_seed_each_run_and_each_iteration_draws_anew(build):
+    engine = build(
+        """g (int64 n) => (y) { y = Loop<body = b (int64 i, bool go) => (bool on, float[4] row) {
+            on = Identity(go) row = RandomNormal<shape=[4]>() }>(n, "") }"""
+    )
+    rows = np.concatenate([engine.run({"n": np.array(3)})["y"] for _ in range(2)])
+    assert len(np.unique(rows, axis=0)) == 6

@@ -73,7 +73,7 @@ class Trial:
         return None
 
     def shrunk(self):
-        """The earliest value that is wrong by itself, or else the fewest outputs, from the latest inputs that keep it so."""
+        """The earliest value that is wrong by itself, or else the fewest outputs, with the latest inputs possible."""
         computed = [self.draft.values[node.name] for node in self.draft.nodes]
         outputs = next(([y] for y in computed if self.fault([y])), self.outputs)
         for y in outputs[:]:

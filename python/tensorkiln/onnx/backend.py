@@ -37,7 +37,7 @@ def _may_hold_axes(declared: onnx.ValueInfoProto) -> bool:
 
 
 class PreparedModel(base.BackendRep):
-    """ONNX lets a model take axes as inputs, and an engine needs them fixed. Such a model gets an engine for each value."""
+    """An engine needs axes to be fixed, so a model that takes them as inputs gets an engine for each value."""
 
     def __init__(self, model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> None:
         weights = {weight.name for weight in model.graph.initializer}

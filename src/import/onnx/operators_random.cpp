@@ -1,6 +1,5 @@
 #include <bit>
 
-#include "base/hash.h"
 #include "import/onnx/operators.h"
 #include "ops/arithmetic.h"
 #include "ops/random.h"
@@ -8,15 +7,9 @@
 namespace kiln::onnx {
 namespace {
 
-/// A node with no seed takes one from its name, so that no two draw the same numbers.
-Value seed_of(Call& call, std::optional<int64_t> given) {
-  const std::string name = format("{} {}", call.graph().origin().name, call.outputs().front());
-  const int64_t seed = given.value_or(static_cast<int64_t>(checksum(std::as_bytes(std::span(name)))));
-  return cast(size_scalar(call.graph(), seed), DType::U64);
-}
-
 Value seed_of(Call& call) {
-  return seed_of(call, call.has("seed") ? std::optional(std::bit_cast<int64_t>(call.real("seed"))) : std::nullopt);
+  return random_seed(call.graph(),
+                     call.has("seed") ? std::optional(std::bit_cast<int64_t>(call.real("seed"))) : std::nullopt);
 }
 
 DType dtype_or(Call& call, DType fallback) { return call.has("dtype") ? dtype_of(call.integer("dtype")) : fallback; }
@@ -44,13 +37,13 @@ Value import_multinomial(Call& call) {
 Values import_dropout(Call& call) {
   call.ignore({"ratio", "is_test"});  // Before opset 12 it never drops anything in inference.
   const Value x = call.input(0);
-  const Value seed = seed_of(call, call.has("seed") ? std::optional(call.integer("seed")) : std::nullopt);
+  const auto seed = call.has("seed") ? std::optional(call.integer("seed")) : std::nullopt;
   if (!call.has_input(2) || known_scalar(call.input(2)) == 0) {
     return {x, expand(scalar(call.graph(), 1, call.opset() < 10 ? x.dtype() : DType::Bool), x.shape())};
   }
   const Value given = call.has_input(1) ? cast(call.scalar_input(1), x.dtype()) : scalar(call.graph(), 0.5, x.dtype());
   const Value ratio = select(call.scalar_input(2), given, 0);
-  const Value kept = less_equal(ratio, random_uniform(seed, x.shape(), x.dtype()));
+  const Value kept = less_equal(ratio, random_uniform(random_seed(call.graph(), seed), x.shape(), x.dtype()));
   return {select(kept, x / (1 - ratio), 0), kept};
 }
 
