@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/arithmetic.h"
+#include "ops/indexing.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -87,10 +88,19 @@ Value by_chirp(Value x, int sign) {
   return complex_product(slice_axis(factored(spectrum, factors, 1), 2, 0, length), chirp(iota(graph, length), sign));
 }
 
+/// Which bins of a real signal's spectrum are real themselves.
+Value are_real(Value bins, const Size& length) {
+  return either(equal(bins, 0), equal(bins * 2, size_scalar(bins.graph(), length)));
+}
+
 Value transform(Value x, const Size& bins, int sign) {
   const std::optional<Shape> factors = x.size(2).is_constant() ? factors_of(x.size(2).constant()) : std::nullopt;
   if (factors && factors->size() == 1) return direct(x, bins, sign);
-  return slice_axis(factors ? factored(x, *factors, sign) : by_chirp(x, sign), 2, 0, bins);
+  const Value spectrum = slice_axis(factors ? factored(x, *factors, sign) : by_chirp(x, sign), 2, 0, bins);
+  if (x.size(1) == 2) return spectrum;
+  // Rounding noise in their imaginary parts would flip their phase.
+  const Value is_noise = both(are_real(iota(x.graph(), bins), x.size(2)), equal(positions_along(spectrum, 1), 1));
+  return select(is_noise, 0, spectrum);
 }
 
 }  // namespace
@@ -107,9 +117,7 @@ Value dft(Value x, int64_t axis, const Size& length, const FourierOptions& optio
   Value lines = merge_axes(moved, 0, x.rank() - 2);
   if (options.inverse && options.one_sided) {
     // Each bin but the real ones stands for its conjugate too, which doubles its share of the real part.
-    const Value bins = iota(graph, half);
-    const Value is_real = either(equal(bins, 0), equal(bins * 2, size_scalar(graph, length)));
-    lines = with_length(lines, half) * (2 - cast(is_real, x.dtype()));
+    lines = with_length(lines, half) * (2 - cast(are_real(iota(graph, half), length), x.dtype()));
   }
   lines = transform(with_length(lines, length), options.one_sided && !options.inverse ? half : length,
                     options.inverse ? 1 : -1);

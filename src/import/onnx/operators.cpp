@@ -33,6 +33,11 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
   return nullptr;
 }
 
+Integers axes_of(Call& call, int64_t moved) {
+  if (call.opset() < moved) return call.integers("axes", Integers());
+  return call.has_input(1) ? call.integers_input(1, "axes") : Integers();
+}
+
 Value float_input(Call& call) {
   const Value x = call.input(0);
   if (!is_float(x.dtype())) fail("the input must hold floats, not {}", x.dtype());

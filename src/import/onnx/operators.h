@@ -50,6 +50,8 @@ Operators signal_operators();
 inline Size size_input(Call& call, size_t index, std::string_view role) {
   return sizes_in(call.scalar_input(index), role).front();
 }
+/// The axes, which were an attribute before opset `moved` and are the second input since. Empty if they are absent.
+Integers axes_of(Call& call, int64_t moved);
 /// The first input, for formulas whose constants would be truncated beside an integer.
 Value float_input(Call& call);
 /// A Conv whose image and filter are channels-last.

@@ -33,7 +33,7 @@ Value sum_of_squares(Value x, const Integers& axes) { return reduce(Op::Add, x *
 template <Value (*reduction)(Value, const Integers&), int64_t moved = 18>
 Value import_reduce(Call& call) {
   const Value x = call.input(0);
-  Integers axes = evaluate(call.moved_list("axes", moved, 1));
+  Integers axes = axes_of(call, moved);
   if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axes_between(0, x.rank());
   const Value result = reduction(x, axes);
   return call.flag("keepdims", true) ? result : squeeze(result, axes);

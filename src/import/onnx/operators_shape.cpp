@@ -54,7 +54,7 @@ Value import_flatten(Call& call) {
 }
 
 Value import_squeeze(Call& call) {
-  const Integers axes = evaluate(call.moved_list("axes", 13, 1));
+  const Integers axes = axes_of(call, 13);
   return axes.empty() ? squeeze_all(call.input(0)) : squeeze(call.input(0), axes);
 }
 
