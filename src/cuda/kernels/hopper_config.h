@@ -145,7 +145,7 @@ struct Config {
   /// Whether the two producer warps are padded to a warp group, which can hand its registers to the consumers.
   constexpr bool trades_registers() const { return occupancy == 1 && consumer_warps() > 4; }
   constexpr int threads() const { return 32 * (consumer_warps() + (trades_registers() ? 4 : 2)); }
-  constexpr int producer_registers() const { return fetch == Fetch::Matrix && !balanced ? 24 : 40; }
+  constexpr int producer_registers() const { return fetch == Fetch::Matrix ? 24 : 40; }
   /// Each of a multiprocessor's four schedulers has 512 registers a lane, and deals them in eights.
   constexpr int launch_registers() const { return 512 / divide_up(threads() / 32 * occupancy, 4) / 8 * 8; }
   constexpr int consumer_registers() const {

@@ -167,6 +167,7 @@ class Block {
   __device__ void accumulate(Sums<config>& sums, uint32_t turn, int count, uint32_t warpgroup, Meanwhile meanwhile) {
     if (teams > 1 && turn > 0) baton_[turn % teams].wait((turn - 1) / teams);
     Barrier input_read{}, weights_read{};
+    __builtin_assume(count > 0);  // For a path around the loop, ptxas would make each wgmma wait for the one before.
 #pragma unroll(unrolled ? fills : 1)
     for (int fill = 0; fill < count; ++fill, inputs_.advance()) {
 #pragma unroll(unrolled ? fill_steps : 1)
