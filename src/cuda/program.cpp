@@ -53,13 +53,13 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
         rungs_[step].push_back({problems_.load(step, sizes), std::make_shared<Method>(Method{step, candidate})});
       }
     };
-    const SharedCandidate expected = expected_candidate(problems_.at(first, settings.optimum));
-    const bool runs_sequel = rungs_[first].front().method->candidate->runs_sequel;
-    if (runs_sequel) add(expected, settings.optimum);  // For sizes at which the two steps cannot be joined.
+    const SharedCandidate winner = rungs_[first].front().method->candidate;
+    const SharedCandidate expected = expected_candidate(problems_.at(first, settings.optimum), *winner);
+    if (winner->runs_sequel) add(expected, settings.optimum);  // For sizes at which the two steps cannot be joined.
     for (const Bindings& sizes : problems_.neighbours(first, settings.optimum)) {
-      const SharedCandidate candidate = expected_candidate(problems_.at(first, sizes));
+      const SharedCandidate candidate = expected_candidate(problems_.at(first, sizes), *winner);
       // Where the expectation is the same as at the optimum, so is the best guess at the winner.
-      if (candidate->name != expected->name) add(candidate, sizes);
+      if (candidate->name != expected->name && candidate->name != winner->name) add(candidate, sizes);
     }
   });
   std::vector<Method*> methods;
@@ -70,7 +70,9 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
   loader_.load(methods, settings.cache);
 }
 
-std::unique_ptr<Executor> CudaProgram::make_executor(Allocator working_memory) const { return make_cuda_executor(*this, working_memory); }
+std::unique_ptr<Executor> CudaProgram::make_executor(Allocator working_memory) const {
+  return make_cuda_executor(*this, working_memory);
+}
 
 std::vector<StepDescription> CudaProgram::steps() const {
   constexpr std::string_view kJoined = "joined";

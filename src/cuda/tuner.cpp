@@ -17,6 +17,7 @@ namespace {
 constexpr double kShortStep = 0.03;  // Milliseconds.
 constexpr double kShortGraph = 2.0;
 constexpr size_t kFinalists = 4;
+constexpr int kNearlyAsFast = 4;  // Of the candidates that are listed first.
 
 std::vector<SharedCandidate> share(Candidates candidates) {
   std::vector<SharedCandidate> shared;
@@ -249,7 +250,16 @@ class Tuner {
 
 }  // namespace
 
-SharedCandidate expected_candidate(const Problem& problem) { return offered_candidates(problem).front(); }
+SharedCandidate expected_candidate(const Problem& problem, const Candidate& held) {
+  const std::vector<SharedCandidate> candidates = offered_candidates(problem);
+  const auto shares_weights = [&](const SharedCandidate& candidate) {
+    return !candidate->runs_sequel && !held.constants.empty() &&
+           std::ranges::equal(candidate->constants, held.constants, {}, &Packing::layout, &Packing::layout) &&
+           candidate->kernels.size() == candidates.front()->kernels.size();
+  };
+  const auto thrifty = std::ranges::find_if(candidates, shares_weights);
+  return thrifty != candidates.end() && thrifty - candidates.begin() < kNearlyAsFast ? *thrifty : candidates.front();
+}
 
 SharedCandidate usable_candidate(const Problem& problem) {
   for (const SharedCandidate& candidate : offered_candidates(problem)) {

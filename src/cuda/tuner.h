@@ -11,7 +11,8 @@ using SharedCandidate = std::shared_ptr<const Candidate>;
 // any; or, as "#2", only the candidate at that position, counted round and round.
 
 /// The candidate that is expected to be fastest.
-SharedCandidate expected_candidate(const Problem& problem);
+/// Of those that are nearly as fast, it is one that takes its weights as `held` does.
+SharedCandidate expected_candidate(const Problem& problem, const Candidate& held);
 /// The first candidate that accepts the problem's sizes; where all the libraries refuse, a plain loop.
 SharedCandidate usable_candidate(const Problem& problem);
 

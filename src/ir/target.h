@@ -31,6 +31,8 @@ struct Target {
   /// Padding is dropped from an encoder whose products take this many operations at the optimum. Only for a back end
   /// that has packed attention, and fast products whose count of rows depends on data.
   std::optional<int64_t> packing_operations;
+  /// Whether the user has said that outputs are not wanted at the tokens that attention masks.
+  bool ignores_padding = false;
   /// The sizes that the lowered graph should be fastest at. It is right at all sizes.
   Bindings optimum;
 };

@@ -45,7 +45,8 @@ class Search {
       if (!place(*node)) return std::nullopt;
     }
     const auto is_output = [](const Node* node) { return node->output().is_output(); };
-    return std::ranges::any_of(encoder_.members, is_output) ? std::nullopt : std::optional(encoder_);
+    const bool is_observed = !target_.ignores_padding && std::ranges::any_of(encoder_.members, is_output);
+    return is_observed ? std::nullopt : std::optional(encoder_);
   }
 
  private:

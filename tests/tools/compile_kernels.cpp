@@ -1,6 +1,7 @@
 // compile_kernels MODEL PRECISION CAPABILITY [SYMBOL=VALUE...]
 // Lowers an ONNX model for a GPU that need not exist, compiles every candidate's kernels and prints each step's
 // candidates.
+#include <algorithm>
 #include <cstdio>
 
 #include "base/error.h"
@@ -28,6 +29,16 @@ Bindings sizes_for(const Graph& graph, std::span<const std::string> settings) {
       sizes.try_emplace(name, Range{node->op() == Op::Input ? kUsualSize : 0, kUsualSize});
   }
   return sizes;
+}
+
+/// The most bytes that temporaries take at any one time.
+int64_t peak_bytes(const Schedule& schedule, const Bindings& sizes) {
+  Integers alive(schedule.steps.size() + 1);
+  for (const Slot& slot : schedule.slots) {
+    for (int time = slot.first_step; slot.kind == Slot::Kind::Temporary && time <= slot.last_step; ++time)
+      alive[time] += slot.byte_count(sizes);
+  }
+  return std::ranges::max(alive);
 }
 
 void compile_kernels(std::span<const std::string> arguments) {
@@ -59,6 +70,8 @@ void compile_kernels(std::span<const std::string> arguments) {
                      problem.region.node().output().type(), join(names))
                   .c_str());
   }
+  std::puts(format("an arena of {} bytes for a peak of {}", plan_memory(schedule, target.optimum).bytes, peak_bytes(schedule, target.optimum)).c_str());
+  std::fflush(stdout);
   const std::vector sources(distinct.begin(), distinct.end());
   run_jobs(std::ssize(sources), [&](int64_t index) { compile_to_cubin(sources[index], architecture); });
   std::puts(format("compiled {} kernels", sources.size()).c_str());

@@ -98,8 +98,8 @@ Candidates attention_candidates(const Problem& problem) {
   const AttentionStep step(problem.region);
   Candidates candidates = hopper_attention_candidates(problem);
   std::vector<Blocking> wanted = blockings(problem);
-  // Hopper's own kernel takes 64 queries at a time, and is the faster unless there are far fewer.
-  const bool has_few_queries = step.queries.range(problem.sizes).high <= 32;
+  // Hopper's own kernel takes 64 queries at a time, and is the faster unless there are fewer.
+  const bool has_few_queries = step.queries.range(problem.sizes).high < 64;
   if (!candidates.empty()) wanted.resize(has_few_queries && !step.packed ? 1 : 0);
   for (const Blocking& blocking : wanted) {
     const auto definitions = [&](Writer& writer) { return entry_point(writer, blocking); };

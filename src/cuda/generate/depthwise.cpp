@@ -8,7 +8,7 @@ namespace kiln::cuda {
 namespace {
 
 constexpr int64_t kChunk = 32;
-constexpr int64_t kWidestProjection = 160;
+constexpr int64_t kWidestProjection = 128;
 constexpr int64_t kMostSharedBytes = 96 << 10;
 
 Value stored(const Region& region, size_t operand) { return region.outer(region.operand(operand).base); }
@@ -53,20 +53,20 @@ class Kernels {
         channels_(conv_.input(1).size(0).constant()),
         chunks_(ceil_divide(channels_, kChunk)) {}
 
-  /// Tall patches share the most loads, while there are warps enough to fill the device.
+  /// Tall patches share the most loads, while there are warps and shared memory enough to fill the device.
   void add(Candidates& candidates, bool projects) const {
     const Integers size = evaluate(conv_.output().shape(), problem_.sizes);
     const int64_t columns = projects ? round_up(projection().size(1).constant(), kChunk) : 0;
-    int added = 0;
     for (const int rows : {8, 4, 2}) {
       const int across = size[2] > 8 && round_up(size[2], 16) <= round_up(size[2], 8) ? 2 : 1;
       int down = 4 / across;
       while (down > 1 && round_up(size[1], int64_t{rows} * down) > round_up(size[1], rows) * 8 / 7) down /= 2;
       const Blocking blocking{rows, down, across};
       const int64_t warps = blocks(blocking, projects).evaluate(problem_.sizes) * blocking.threads() / 32;
-      const bool starves = rows > 2 && warps < int64_t{8} * problem_.architecture.multiprocessors;
-      if (starves || rows * columns > 320 || shared_bytes(blocking, projects) > kMostSharedBytes) continue;
-      if (added++ < 2) candidates.push_back(candidate(blocking, projects));
+      const bool starves = (projects || rows > 2) && warps < int64_t{8} * problem_.architecture.multiprocessors;
+      const int64_t most_shared = rows > 2 ? kMostSharedBytes * blocking.threads() / 256 : kMostSharedBytes;
+      if (starves || rows * columns > 256 || shared_bytes(blocking, projects) > most_shared) continue;
+      return candidates.push_back(candidate(blocking, projects));
     }
   }
 

@@ -180,11 +180,11 @@ std::vector<Tiling> direct_tilings(const Problem& problem, const Node& anchor) {
     const bool has_few_taps = anchor.input(1).size(-2).constant() <= 3;
     if (has_few_taps) add(2, 4, 4);
     add(has_few_taps ? 2 : 4, has_few_taps ? 2 : 1, 7);
-    add(8, 1, 4);
+    if (!has_few_taps) add(8, 1, 4);
   }
   if (small && widest > 2) tilings.push_back({domain, 2});
   if (is_depthwise && small) add(2, 2, 2);
-  if (!is_depthwise || tilings.size() < 3) tilings.push_back({domain, widest});
+  if (!is_depthwise || small || tilings.empty()) tilings.push_back({domain, widest});
   return tilings;
 }
 
