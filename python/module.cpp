@@ -25,6 +25,11 @@ nb::list profile(const PythonEngine& self, nb::handle inputs, nb::handle stream)
   return rows;
 }
 
+void refit(PythonEngine& self, nb::handle weights) {
+  const Arguments arguments({}, weights, nb::none(), std::nullopt);
+  unlocked([&] { self.engine.refit(arguments.inputs()); });
+}
+
 /// `shapes` stand for inputs of which only the shape is given.
 int64_t memory(const PythonEngine& self, nb::handle inputs, const std::vector<std::pair<std::string, Sizes>>& shapes) {
   const Arguments arguments(self.engine.inputs(), inputs, nb::none(), std::nullopt);
@@ -33,10 +38,11 @@ int64_t memory(const PythonEngine& self, nb::handle inputs, const std::vector<st
   return unlocked([&] { return self.engine.memory(arrays); });
 }
 
-nb::list ports(const PythonEngine& self, bool outputs) {
+nb::list to_rows(std::span<const Port> ports) {
   nb::list rows;
-  for (const Port& port : outputs ? self.engine.outputs() : self.engine.inputs()) {
+  for (const Port& port : ports) {
     nb::list shape;
+    if (port.rank_is_unknown != 0) shape.append("...");
     for (size_t axis = 0; axis < port.rank; ++axis) {
       shape.append(port.shape[axis] < 0 ? decode(port.sizes[axis]) : nb::int_(port.shape[axis]));
     }
@@ -76,7 +82,14 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("precision", [](const PythonEngine& self) { return self.engine.precision(); })
       .def("_profile", profile, "inputs"_a.none(), "stream"_a.none())
       .def("_memory", memory)
-      .def("_ports", ports)
+      .def("_ports", [](const PythonEngine& self,
+                        bool outputs) { return to_rows(outputs ? self.engine.outputs() : self.engine.inputs()); })
+      .def("_weights", [](const PythonEngine& self) { return to_rows(self.engine.weights()); })
+      .def("_refit", refit)
+      .def("_refit_from",
+           [](PythonEngine& self, const nb::bytes& path) {
+             unlocked([&, text = to_path(path)] { self.engine.refit_from(text); });
+           })
       .def("_steps", steps)
       .def("_graph", [](const PythonEngine& self, bool lowered) { return decode(self.engine.graph(lowered).c_str()); })
       .def("_save", [](const PythonEngine& self, const nb::bytes& path) {

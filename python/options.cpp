@@ -55,6 +55,7 @@ PythonOptions::PythonOptions(nb::dict keywords) : keywords_(std::move(keywords))
   options_.precision = text("precision");
   read_profiles();
   read_samples();
+  read_shapes();
   options_.strategy = text("strategy");
   options_.strict = value<bool>("strict") ? 1 : 0;
   options_.signature = text("signature");
@@ -87,6 +88,18 @@ void PythonOptions::read_profiles() {
   }
   options_.profiles = keep(profiles).data();
   options_.profile_count = profiles.size();
+}
+
+void PythonOptions::read_shapes() {
+  using Shapes = std::vector<std::tuple<std::string, std::vector<std::string>>>;
+  std::vector<kiln_input_shape> shapes;
+  for (const auto& [name, texts] : keep(value<Shapes>("shapes"))) {
+    std::vector<const char*> sizes;
+    for (const std::string& size : texts) sizes.push_back(size.c_str());
+    shapes.push_back({name.c_str(), sizes.size(), keep(sizes).data()});
+  }
+  options_.shapes = keep(shapes).data();
+  options_.shape_count = shapes.size();
 }
 
 void PythonOptions::read_samples() {

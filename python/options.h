@@ -29,6 +29,7 @@ class PythonOptions {
   const char* text(const char* name) const;
   void read_profiles();
   void read_samples();
+  void read_shapes();
 
   nb::dict keywords_;
   std::vector<std::shared_ptr<void>> kept_;  ///< What `options_` points into.

@@ -97,6 +97,14 @@ typedef struct kiln_profile {
   size_t range_count;
 } kiln_profile;
 
+/* What a model leaves unsaid of an input's shape. Each size is a number; a name, which ties it to the other sizes of
+ * that name; or NULL, for what the model says. */
+typedef struct kiln_input_shape {
+  const char* name;
+  size_t rank;
+  const char* const* sizes;
+} kiln_input_shape;
+
 /* Typical inputs, each with its name. They are read during the build alone. `data` may be NULL to give only a shape. */
 typedef struct kiln_sample {
   const kiln_array* inputs;
@@ -128,6 +136,8 @@ typedef struct kiln_options {
   int32_t strict;       /* Whether to refuse shapes that are outside every profile. */
   int64_t memory_limit; /* In bytes, on the working memory of all the engine's runs together. By default none. */
   kiln_allocator allocator;
+  const kiln_input_shape* shapes;
+  size_t shape_count;
   const char* signature; /* Of a SavedModel. By default the one that serves. */
   const char* tags;      /* Of a SavedModel, separated by commas. By default "serve". */
 } kiln_options;
@@ -137,6 +147,11 @@ KILN_API kiln_status kiln_compile(const char* path, const kiln_options* options,
 /* The same, for an engine file only. The file stays mapped: replace it by renaming, never by writing into it. */
 KILN_API kiln_status kiln_load(const char* path, const kiln_options* options, kiln_engine** engine);
 KILN_API kiln_status kiln_engine_save(const kiln_engine* engine, const char* path);
+/* Replaces weights by name with host arrays, or all of them with those of another model or engine file that has the
+ * same inputs and outputs. Nothing is tuned again. Runs in progress, and graphs already captured, keep the old weights.
+ */
+KILN_API kiln_status kiln_engine_refit(kiln_engine* engine, const kiln_array* weights, size_t count);
+KILN_API kiln_status kiln_engine_refit_from(kiln_engine* engine, const char* path);
 KILN_API void kiln_engine_free(kiln_engine* engine);
 
 /* ---- Looking inside ---- */
@@ -148,6 +163,7 @@ typedef struct kiln_port {
   const int64_t* shape;     /* -1 where the size is dynamic. */
   const char* const* sizes; /* Each size as text: "3", "batch" or "floor(height + 1, 2)". */
   const int64_t* optimum;   /* The shape that was tuned for. */
+  int32_t rank_is_unknown;  /* Until an engine that waits for an input's rank or values has run. `rank` is then 0. */
 } kiln_port;
 
 typedef struct kiln_step {
@@ -168,7 +184,10 @@ typedef struct kiln_engine_info {
   size_t step_count;
 } kiln_engine_info;
 
+/* Where the graph depends on an input's rank or values, this is of the first that was built. */
 KILN_API const kiln_engine_info* kiln_engine_describe(const kiln_engine* engine);
+/* The weights that can be replaced by name, valid until this thread asks again. */
+KILN_API kiln_status kiln_engine_weights(const kiln_engine* engine, const kiln_port** weights, size_t* count);
 /* The graph as text, before or after it was fused into steps. Valid until this thread asks again. */
 KILN_API kiln_status kiln_engine_graph(const kiln_engine* engine, int lowered, const char** text);
 

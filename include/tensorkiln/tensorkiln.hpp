@@ -132,10 +132,19 @@ class Engine {
 
   void save(const std::string& path) const { check(kiln_engine_save(handle_.get(), path.c_str())); }
 
+  void refit(const std::vector<Array>& weights) { check(kiln_engine_refit(handle_.get(), weights.data(), weights.size())); }
+  void refit_from(const std::string& path) { check(kiln_engine_refit_from(handle_.get(), path.c_str())); }
+
   std::string device() const { return info().device; }
   std::string precision() const { return info().precision; }
   std::span<const Port> inputs() const { return {info().inputs, info().input_count}; }
   std::span<const Port> outputs() const { return {info().outputs, info().output_count}; }
+  std::span<const Port> weights() const {
+    const Port* weights = nullptr;
+    size_t count = 0;
+    check(kiln_engine_weights(handle_.get(), &weights, &count));
+    return {weights, count};
+  }
   std::span<const Step> steps() const { return {info().steps, info().step_count}; }
   std::string graph(bool lowered = false) const {
     const char* text = nullptr;

@@ -10,13 +10,13 @@ from ._options import FilePath, Options, encode_path, to_native, to_sizes
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of an engine."""
+    """An input, output or weight of an engine."""
 
     name: str
     dtype: str
     """NumPy's name for it."""
     shape: tuple[int | str, ...]
-    """A dynamic size is text, such as "batch"."""
+    """A dynamic size is text, such as "batch". A rank that is not known yet gives ("...",)."""
     optimum: tuple[int, ...]
     """The shape that was tuned for."""
 
@@ -57,6 +57,11 @@ class Engine(_core.Engine):
         return [Port(*row) for row in self._ports(True)]
 
     @property
+    def weights(self) -> list[Port]:
+        """Those that `refit` can replace by name."""
+        return [Port(*row) for row in self._weights()]
+
+    @property
     def steps(self) -> list[Step]:
         return [Step(*row) for row in self._steps()]
 
@@ -77,6 +82,16 @@ class Engine(_core.Engine):
         given = as_dict(inputs)
         shapes = [(str(name), to_sizes(shape)) for name, shape in given.items() if isinstance(shape, tuple)]
         return self._memory({name: array for name, array in given.items() if not isinstance(array, tuple)}, shapes)
+
+    def refit(self, weights: Mapping[str, Any] | FilePath) -> None:
+        """Replaces weights by name, or all of them with those of another model or engine file. Nothing is tuned again.
+
+        Runs in progress keep the weights that they began with. A refit that fails changes nothing.
+        """
+        if isinstance(weights, Mapping):
+            self._refit(weights)
+        else:
+            self._refit_from(encode_path(weights))
 
     def save(self, path: FilePath) -> None:
         """Writes an engine file, which loads on any device. The file is replaced whole or not at all."""

@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     """Typical input dicts, which add profiles by `strategy`."""
     strategy: str | None
     """One of Range, Optimal, Range+Optimal and ImplicitBatchModeCompatible. By default Range, tuned for the median."""
+    shapes: Mapping[str, Sequence[int | str | None]] | None
+    """Inputs' shapes, beyond what the model says. A name ties sizes together, a number fixes one, and None leaves it."""
     strict: bool | None
     """Whether to refuse shapes that are outside every profile."""
     signature: str | None
@@ -85,6 +87,15 @@ def _profile(profile: Profile) -> list[tuple[str, list[int], list[int], list[int
     return [(str(name), to_sizes(low), to_sizes(best), to_sizes(high)) for name, (low, best, high) in profile.items()]
 
 
+def _shapes(shapes: Mapping[str, Sequence[int | str | None]]) -> list[tuple[str, list[str]]]:
+    def text(size: int | str | None) -> str:
+        return size or "" if isinstance(size, str | None) else str(to_sizes([size])[0])
+
+    if any(isinstance(shape, str) for shape in shapes.values()):
+        raise TypeError("a shape is a list, and not text")
+    return [(str(name), list(map(text, shape))) for name, shape in shapes.items()]
+
+
 def _allocator(allocator: Allocator) -> tuple[Any, Any]:
     return allocator.allocate, allocator.free
 
@@ -96,6 +107,7 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "profiles": (_listed(_profile), "is a list of {input: (minimum, optimum, maximum)}"),
     "samples": (_listed(as_dict), "is a list of {input: array}"),
     "strategy": (str, "is text"),
+    "shapes": (_shapes, "is {input: sizes}, where each size is a name, a number or None"),
     "strict": (bool, "is True or False"),
     "signature": (str, "is text"),
     "tags": (str, "is text"),

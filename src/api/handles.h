@@ -9,15 +9,15 @@
 #include <span>
 #include <vector>
 
+#include "api/descriptions.h"
 #include "base/error.h"
 #include "compiler/engine.h"
 
 struct kiln_engine {
-  explicit kiln_engine(std::unique_ptr<kiln::Engine> built);
+  explicit kiln_engine(std::unique_ptr<kiln::Engine> built) : engine(std::move(built)), descriptions(*engine) {}
 
   std::shared_ptr<kiln::Engine> engine;
-  kiln_engine_info info{};
-  std::vector<std::shared_ptr<void>> kept;  ///< What `info` points into.
+  mutable kiln::Descriptions descriptions;
 };
 
 struct kiln_tensor {
@@ -25,7 +25,7 @@ struct kiln_tensor {
   std::shared_ptr<kiln::Backend> backend;  ///< Null on the host.
   void* stream = nullptr;
   bool may_be_pending = false;  ///< Whether the run that writes it was not waited for.
- std::atomic<bool> used_on_streams = false;
+  std::atomic<bool> used_on_streams = false;
   std::atomic<bool> used_on_other_streams = false;
 };
 
@@ -34,6 +34,7 @@ namespace kiln {
 void set_last_error(const char* message) noexcept;
 
 EngineOptions to_options(const kiln_options* given);
+Sample to_sample(const kiln_sample& given);
 Argument to_argument(const kiln_array& array);
 /// The result points into `arguments`.
 Request to_request(const kiln_request& given, std::vector<Argument>& arguments);

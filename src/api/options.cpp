@@ -1,4 +1,6 @@
 // The C API's options.
+#include <charconv>
+
 #include "api/handles.h"
 
 namespace kiln {
@@ -17,11 +19,14 @@ Profile to_profile(const kiln_profile& given) {
   return profile;
 }
 
-Sample to_sample(const kiln_sample& given) {
-  Sample sample;
-  for (const kiln_array& array : required_list(given.inputs, given.input_count, "inputs"))
-    sample[required(array.name, "name")] = to_argument(array).borrow();
-  return sample;
+InputShape to_input_shape(const kiln_input_shape& given) {
+  InputShape shape;
+  for (const char* size : required_list(given.sizes, given.rank, "sizes")) {
+    const std::string_view text = size == nullptr ? "" : size;
+    InputAxis& axis = shape.emplace_back();
+    if (std::from_chars(text.begin(), text.end(), axis.size).ptr != text.end()) axis = {-1, std::string(text)};
+  }
+  return shape;
 }
 
 Allocator to_allocator(const kiln_allocator& given) {
@@ -37,6 +42,13 @@ Allocator to_allocator(const kiln_allocator& given) {
 
 }  // namespace
 
+Sample to_sample(const kiln_sample& given) {
+  Sample sample;
+  for (const kiln_array& array : required_list(given.inputs, given.input_count, "inputs"))
+    sample[required(array.name, "name")] = to_argument(array).borrow();
+  return sample;
+}
+
 EngineOptions to_options(const kiln_options* chosen) {
   const kiln_options given = chosen == nullptr ? kiln_options{} : *chosen;
   EngineOptions options;
@@ -46,6 +58,8 @@ EngineOptions to_options(const kiln_options* chosen) {
     options.profiles.push_back(to_profile(profile));
   for (const kiln_sample& sample : required_list(given.samples, given.sample_count, "samples"))
     options.samples.push_back(to_sample(sample));
+  for (const kiln_input_shape& shape : required_list(given.shapes, given.shape_count, "shapes"))
+    options.shapes[required(shape.name, "name")] = to_input_shape(shape);
   if (given.strategy != nullptr) options.strategy = given.strategy;
   options.strict = given.strict != 0;
   if (given.signature != nullptr) options.signature = given.signature;

@@ -71,7 +71,8 @@ kiln_status kiln_tensor_download(const kiln_tensor* tensor, void* destination) {
       std::ranges::copy(held.bytes(), static_cast<std::byte*>(destination));
       return;
     }
-    if (tensor->may_be_pending || tensor->used_on_streams) tensor->backend->synchronize();  // That work may write to it.
+    if (tensor->may_be_pending || tensor->used_on_streams)
+      tensor->backend->synchronize();  // That work may write to it.
     tensor->backend->copy({destination, kiln::kHost}, {held.data(), held.device()}, held.byte_count());
   });
 }
@@ -102,7 +103,14 @@ kiln_status kiln_engine_run(const kiln_engine* engine, const kiln_request* reque
 kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* request, kiln_step_cost* costs) {
   return guarded([&] {
     std::vector<kiln::Argument> arguments;
-    const auto found = required(engine, "engine")->engine->main()->profile(kiln::to_request(*required(request, "request"), arguments));
+    const kiln::Request asked = kiln::to_request(*required(request, "request"), arguments);
+    required(engine, "engine")->engine->required_main();
+    const auto variant = engine->engine->variant_for(asked);
+    if (variant != engine->engine->main())
+      kiln::fail(
+          "these inputs take another graph than the one whose steps are listed. Compile the model with them as its "
+          "sample");
+    const auto found = variant->profile(asked);
     std::ranges::transform(found, kiln::required_list(costs, found.size(), "costs").begin(),
                            [](const kiln::StepCost& cost) {
                              return kiln_step_cost{cost.milliseconds, cost.bytes, cost.operations};

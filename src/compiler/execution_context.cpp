@@ -49,7 +49,7 @@ std::span<const Argument> ExecutionContext::input_arguments(bool needs_arrays) {
   for (const auto& [array, shape] : inputs_) {
     const Port& port = engine_->inputs()[input_arguments_.size()];
     if (!array && needs_arrays) fail("input \"{}\" is not bound. Bind an array to it", port.name);
-    if (!array && !shape && !is_static(port.type.shape))
+    if (!array && !shape && (!is_static(port.type.shape) || engine_->needs_rank(port.name)))
       fail("the shape of input \"{}\" is not set. Set it, or bind an array", port.name);
     if (!array && !shape) inputs_[input_arguments_.size()].shape = evaluate(port.type.shape);
     Argument& argument = input_arguments_.emplace_back(
@@ -84,7 +84,8 @@ void* ExecutionContext::allocate_output(size_t index, const Integers& shape) con
   const Port& port = seat_.variant->signature().outputs()[index];
   void* memory = allocate_output_(port, shape);
   if (memory == nullptr && element_count(shape) > 0)
-    throw OutOfMemory(format("the allocator gave no memory for output \"{}\" of shape {}", port.name, bracketed(shape)));
+    throw OutOfMemory(
+        format("the allocator gave no memory for output \"{}\" of shape {}", port.name, bracketed(shape)));
   return memory;
 }
 

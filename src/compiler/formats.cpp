@@ -2,28 +2,36 @@
 
 #include <sstream>
 
+#include "compiler/signature.h"
 #include "import/onnx/importer.h"
 #include "import/paddle/importer.h"
 
 namespace kiln {
 namespace {
 
-struct Format {
-  bool (*claims)(const std::string& path);
-  std::unique_ptr<Graph> (*import)(const std::string& path);
-};
-
-/// The first to claim a path reads it.
-constexpr Format kFormats[] = {
-    {[](const std::string& path) { return path.ends_with(".onnx"); }, import_onnx},
-    {is_paddle_model, import_paddle},
-};
-
 SignatureChoice choice_in(const EngineOptions& options) {
   SignatureChoice choice{options.signature};
   std::istringstream tags(options.tags);
   for (std::string tag; std::getline(tags >> std::ws, tag, ',');) choice.tags.push_back(tag);
   return choice;
+}
+
+InputHints hints_from(const EngineOptions& options, const Assumptions& assumptions) {
+  InputHints hints;
+  for (const auto& [input, assumption] : assumptions)
+    hints[input] = {unnamed_axes(assumption.shape), assumption.values};
+  for (const auto& [input, shape] : options.shapes) {
+    if (!assumptions.contains(input) || assumptions.at(input).need() == Need::Rank) hints[input] = {shape};
+  }
+  return hints;
+}
+
+std::unique_ptr<Graph> import_by_format(const std::string& path, const EngineOptions& options,
+                                        const InputHints& hints) {
+  if (path.ends_with(".onnx")) return import_onnx(path, hints);
+  if (is_paddle_model(path)) return import_paddle(path, hints);
+  if (is_tensorflow_model(path)) return import_tensorflow(path, hints, choice_in(options));
+  return import_onnx(path, hints);  // Download caches keep files under names that say nothing.
 }
 
 }  // namespace
@@ -36,12 +44,13 @@ InputRanks ranks_in(const std::vector<Profile>& profiles) {
   return ranks;
 }
 
-std::unique_ptr<Graph> import_graph(const std::string& path, const EngineOptions& options) {
-  for (const Format& format : kFormats) {
-    if (format.claims(path)) return format.import(path);
-  }
-  if (is_tensorflow_model(path)) return import_tensorflow(path, ranks_in(options.profiles), choice_in(options));
-  return import_onnx(path);  // Download caches keep files under names that say nothing.
+std::unique_ptr<Graph> import_graph(const std::string& path, const EngineOptions& options,
+                                    const Assumptions& assumptions) {
+  std::unique_ptr<Graph> graph = import_by_format(path, options, hints_from(options, assumptions));
+  std::vector<Port> inputs;
+  for (const Value input : graph->inputs()) inputs.push_back({graph->input_name(inputs.size()), input.type()});
+  for (const auto& [input, shape] : options.shapes) find_port(inputs, input, 0, "input");
+  return graph;
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "import/inputs.h"
 #include "runtime/backend.h"
 #include "runtime/engine_file.h"
 
@@ -20,6 +21,8 @@ struct EngineOptions {
   std::vector<Profile> profiles;
   bool strict = false;
 
+  /// By input: ranks, names for sizes and fixed sizes, beyond what the model declares.
+  std::map<std::string, InputShape> shapes;
   std::vector<Sample> samples;
   std::string strategy;  ///< How samples become profiles: see profiles.h.
   /// Which function of a SavedModel to take. Empty text for the one that serves.

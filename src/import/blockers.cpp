@@ -14,13 +14,33 @@ bool Blockers::attempt(const std::string& place, const std::function<void()>& ac
     auto same = std::ranges::find(blockers_, std::string_view(error.what()), &Blocker::reason);
     if (same == blockers_.end()) same = blockers_.insert(same, {error.what()});
     if (std::ranges::count(same->places, place) == 0) same->places.push_back(place);
+    if (const auto* unhinted = dynamic_cast<const Unhinted*>(&error)) {
+      same->lacks_hints = true;
+      for (const auto& [input, need] : unhinted->needs) needs_[input] = std::max(needs_[input], need);
+    }
     return false;
   }
 }
 
+void Blockers::declare_output(std::string_view name, DType dtype) {
+  const auto has_name = [&](const auto& output) { return output.first == name; };
+  if (std::ranges::none_of(outputs_, has_name)) outputs_.emplace_back(name, Type{dtype, {}});
+}
+
 void Blockers::finish(Graph& graph) {
+  const bool hints_suffice = std::ranges::all_of(blockers_, &Blocker::lacks_hints);
   std::vector<std::string> lines;
-  for (const auto& [reason, places] : blockers_) lines.push_back(format("{}: {}", join(places), reason));
+  for (const auto& [reason, places, lacks_hints] : blockers_) {
+    if (lacks_hints == hints_suffice) lines.push_back(format("{}: {}", join(places), reason));
+  }
+  if (hints_suffice && !lines.empty()) {
+    Undecided undecided(join(lines, "; "));
+    undecided.needs = needs_;
+    for (const Value input : graph.inputs())
+      undecided.inputs.emplace_back(graph.input_name(undecided.inputs.size()), input.type());
+    undecided.outputs = outputs_;
+    throw Undecided(std::move(undecided));
+  }
   if (lines.size() == 1) fail("{}", lines.front());
   if (lines.size() > 1) fail("there are {} problems:\n  {}", lines.size(), join(lines, "\n  "));
   graph.set_origin({});

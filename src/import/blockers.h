@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "import/inputs.h"
 
 namespace kiln {
 
@@ -13,16 +13,22 @@ class Blockers {
  public:
   /// Runs `action`. If it fails, records why and where, and returns false.
   bool attempt(const std::string& place, const std::function<void()>& action);
-  /// Fails with every blocker, if there is one. Otherwise tidies the graph, which is then ready for the passes.
+  /// For an Undecided.
+  void declare_output(std::string_view name, DType dtype);
+  /// Fails with every blocker, if there is one, or throws Undecided if hints would remove them all.
+  /// Otherwise tidies the graph, which is then ready for the passes.
   void finish(Graph& graph);
 
  private:
   struct Blocker {
     std::string reason;
     std::vector<std::string> places;
+    bool lacks_hints = false;
   };
 
   std::vector<Blocker> blockers_;
+  Needs needs_;
+  std::vector<std::pair<std::string, Type>> outputs_;
 };
 
 }  // namespace kiln

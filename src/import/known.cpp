@@ -3,25 +3,25 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "import/inputs.h"
 #include "ops/reading.h"
 
 namespace kiln {
-namespace {
-
-[[noreturn]] void fail_as_data_dependent(std::string_view role) {
-  fail("the {} must be known when the engine is built, not computed from the values of an input", role);
-}
-
-}  // namespace
 
 Shape sizes_in(Value list, std::string_view role) {
   if (is_float(list.dtype())) fail("the {} must hold integers, not {}", role, list.dtype());
+  if (!list.count().is_constant())
+    fail_for_shapes(list.graph(), list.count(),
+                    format("the {} must have a fixed length, but is {}", role, list.type()));
   return read_sizes(list);
 }
 
 Integers integers_in(Value list, std::string_view role) {
   const Shape known = sizes_in(list, role);
-  if (std::ranges::any_of(known, is_read_back)) fail_as_data_dependent(role);
+  if (std::ranges::any_of(known, is_read_back)) {
+    fail_for_values(
+        list, format("the {} must be known when the engine is built, not computed from the values of an input", role));
+  }
   if (!is_static(known)) fail("the {} must be constant, not {}", role, bracketed(known));
   return evaluate(known);
 }

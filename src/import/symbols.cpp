@@ -1,6 +1,7 @@
 #include "import/symbols.h"
 
 #include "base/error.h"
+#include "ops/arithmetic.h"
 
 namespace kiln {
 namespace {
@@ -19,18 +20,38 @@ std::string take_name(const std::string& wanted, std::set<std::string>& taken) {
   return name;
 }
 
-Size Symbols::size_of(std::string_view input, size_t axis, int64_t declared, std::string_view name) {
-  if (declared > Size::kLargest) fail("the size {} is too large", declared);
-  if (declared >= 0) return declared;
-  if (is_placeholder(name)) return fresh(format("{}_{}", input, axis));
-  if (!by_name_.contains(name)) by_name_.emplace(name, fresh(name));
-  return by_name_.find(name)->second;
+Value Symbols::add_input(Graph& graph, std::string_view name, DType dtype, const std::optional<InputShape>& declared) {
+  const auto found = hints_.find(name);
+  const InputHint* hint = found == hints_.end() ? nullptr : &found->second;
+  if (!declared && hint == nullptr) {
+    graph.add_input(std::string(name), {dtype, {}});
+    throw Unhinted("its rank is not declared", {{std::string(name), Need::Rank}});
+  }
+  const InputShape own = declared ? *declared : InputShape(hint->shape.size());
+  const InputShape& hinted = hint != nullptr ? hint->shape : own;
+  if (hinted.size() != own.size()) fail("it has rank {}, but is given rank {}", own.size(), hinted.size());
+  Shape shape;
+  for (size_t axis = 0; axis < own.size(); ++axis) {
+    const bool is_hinted = hinted[axis].size >= 0 || !hinted[axis].name.empty();
+    if (own[axis].size >= 0 && hinted[axis].size >= 0 && own[axis].size != hinted[axis].size)
+      fail("its axis {} has size {}, but is given size {}", axis, own[axis].size, hinted[axis].size);
+    const Size& size =
+        shape.emplace_back(size_of(name, axis, own[axis].size < 0 && is_hinted ? hinted[axis] : own[axis]));
+    if (own[axis].size >= 0 || is_placeholder(own[axis].name)) continue;
+    graph.require(size, Requirement::Relation::Equal, declared_.emplace(own[axis].name, size).first->second,
+                  "sizes that the model gives one name are {} and {}");
+  }
+  const Value input = graph.add_input(std::string(name), {dtype, shape});
+  if (hint == nullptr || !hint->values) return widen(input);
+  return constant(graph, Tensor::from_integers(dtype, evaluate(shape), *hint->values));
 }
 
-Shape Symbols::shape_of(std::string_view input, const Integers& declared) {
-  Shape shape;
-  for (const int64_t size : declared) shape.push_back(size_of(input, shape.size(), size));
-  return shape;
+Size Symbols::size_of(std::string_view input, size_t position, const InputAxis& axis) {
+  if (axis.size > Size::kLargest) fail("the size {} is too large", axis.size);
+  if (axis.size >= 0) return axis.size;
+  if (is_placeholder(axis.name)) return fresh(format("{}_{}", input, position));
+  if (!by_name_.contains(axis.name)) by_name_.emplace(axis.name, fresh(axis.name));
+  return by_name_.at(axis.name);
 }
 
 Size Symbols::fresh(std::string_view hint) {

@@ -5,23 +5,29 @@
 #include <string>
 #include <string_view>
 
-#include "ir/size.h"
+#include "import/inputs.h"
 
 namespace kiln {
 
 /// `wanted`, with a number after it if it is taken. Takes the result.
 std::string take_name(const std::string& wanted, std::set<std::string>& taken);
 
-/// Gives the dynamic dimensions of a model's inputs their symbols.
+/// Adds a model's inputs to its graph, and gives their dynamic axes symbols.
 class Symbols {
  public:
-  /// One axis of an input, which is dynamic if `declared` is negative. Dimensions of one name share a symbol.
-  Size size_of(std::string_view input, size_t axis, int64_t declared, std::string_view name = {});
-  /// For formats that do not name dimensions.
-  Shape shape_of(std::string_view input, const Integers& declared);
+  explicit Symbols(InputHints hints = {}) : hints_(std::move(hints)) {}
+
+  /// What the model's nodes read: the input, widened, or a constant if its values are hinted. Throws an Unhinted if
+  /// neither the model nor a hint gives the rank.
+  Value add_input(Graph& graph, std::string_view name, DType dtype, const std::optional<InputShape>& declared);
 
  private:
+  Size size_of(std::string_view input, size_t position, const InputAxis& axis);
   Size fresh(std::string_view hint);
+
+  InputHints hints_;
+  /// The size that each of the model's own names first stood for. A hint may have given it another.
+  std::map<std::string, Size> declared_;
 
   std::map<std::string, Size, std::less<>> by_name_;
   std::set<std::string> taken_{"floor", "min", "max", "broadcast"};  ///< These are words of the text form.

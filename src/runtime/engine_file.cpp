@@ -21,7 +21,7 @@ constexpr std::string_view kMagic = "\x89KILN\r\n\x1a";
 constexpr uint64_t kVersion = 1;
 constexpr size_t kAlignment = 64;
 
-enum class Kind : uint64_t { Graph = 1, Weight = 2, Option = 3, Profile = 4, Cache = 5 };
+enum class Kind : uint32_t { Graph = 1, Weight = 2, Option = 3, Profile = 4, Cache = 5, Assumption = 6 };
 
 /// Follows the magic, and is followed by the directory.
 struct Header {
@@ -33,6 +33,7 @@ struct Header {
 /// In the directory, each entry is followed by its name.
 struct Entry {
   Kind kind;
+  uint32_t alternative;  ///< Counted from 1.
   uint64_t offset;
   uint64_t bytes;
   uint64_t checksum;
@@ -44,6 +45,7 @@ struct Section {
   std::string_view name;
   std::string_view contents;
   uint64_t checksum = 0;
+  uint32_t alternative = 0;
 };
 
 uint64_t checksum_of(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
@@ -89,6 +91,38 @@ Profile decode_profile(std::string_view rest) {
   return profile;
 }
 
+std::string encode(const Assumption& assumption) {
+  std::string text;
+  put<uint64_t>(text, assumption.shape.size());
+  for (const int64_t size : assumption.shape) put(text, size);
+  put<uint64_t>(text, assumption.values ? 1 : 0);
+  for (const int64_t value : assumption.values.value_or(Integers())) put(text, value);
+  return text;
+}
+
+Assumption decode_assumption(std::string_view rest) {
+  Assumption assumption;
+  for (auto rank = take<uint64_t>(rest); rank > 0; --rank) assumption.shape.push_back(take<int64_t>(rest));
+  if (take<uint64_t>(rest) == 0) return assumption;
+  for (Integers& values = assumption.values.emplace(); !rest.empty();) values.push_back(take<int64_t>(rest));
+  return assumption;
+}
+
+/// They point into the file and `encoded`.
+std::vector<Section> sections_of(const EngineFile& file, std::deque<std::string>& encoded) {
+  std::vector<Section> sections{{Kind::Graph, "graph", file.graph_text},
+                                {Kind::Option, "precision", encoded.emplace_back(to_string(file.precision))}};
+  for (const auto& [name, value] : file.options) sections.push_back({Kind::Option, name, value});
+  for (const Profile& profile : file.profiles)
+    sections.push_back({Kind::Profile, "profile", encoded.emplace_back(encode(profile))});
+  for (const auto& [name, assumption] : file.assumptions)
+    sections.push_back({Kind::Assumption, name, encoded.emplace_back(encode(assumption))});
+  for (const auto& [name, weight] : file.weights)
+    sections.push_back({Kind::Weight, name, {static_cast<const char*>(weight.data.get()), weight.bytes}});
+  for (const auto& [key, value] : file.cache) sections.push_back({Kind::Cache, key, value});
+  return sections;
+}
+
 /// The sections whose checksums hold. Only the cache may fail that.
 std::vector<Section> read_sections(std::string_view file, const Header& header) {
   std::string_view rest = file.substr(kMagic.size() + sizeof header);
@@ -100,8 +134,8 @@ std::vector<Section> read_sections(std::string_view file, const Header& header) 
     if (entry.offset % kAlignment != 0) fail("a section is misaligned");
     rest = file;
     take_bytes(rest, entry.offset);
-    sections.push_back(
-        {entry.kind, take_bytes(directory, entry.name_bytes), take_bytes(rest, entry.bytes), entry.checksum});
+    sections.push_back({entry.kind, take_bytes(directory, entry.name_bytes), take_bytes(rest, entry.bytes),
+                        entry.checksum, entry.alternative});
   }
   run_jobs(std::ssize(sections), [&](int64_t index) {
     Section& section = sections[index];
@@ -149,17 +183,21 @@ EngineFile EngineFile::read(const std::string& path) {
     fail("{} has format {}, and this release reads format {}. Upgrade tensorkiln", path, header.version, kVersion);
   }
   try {
-    EngineFile file;
-    for (const auto& [kind, name, contents, sum] : read_sections(mapped.contents(), header)) {
+    EngineFile whole;
+    for (const auto& [kind, name, contents, sum, alternative] : read_sections(mapped.contents(), header)) {
+      if (alternative == whole.alternatives.size() + 1) whole.alternatives.emplace_back();
+      if (alternative > whole.alternatives.size()) fail("its sections are out of order");
+      EngineFile& file = alternative == 0 ? whole : whole.alternatives[alternative - 1];
+      if (kind == Kind::Assumption) file.assumptions.emplace(name, decode_assumption(contents));
       if (kind == Kind::Graph) file.graph_text = contents;
       if (kind == Kind::Weight) file.weights[std::string(name)] = {mapped.share(contents.data()), contents.size()};
       if (kind == Kind::Option && name == "precision") file.precision = parse_precision(contents);
       if (kind == Kind::Option && name != "precision") file.options.emplace(name, contents);
- if (kind == Kind::Profile) file.profiles.push_back(decode_profile(contents));
+      if (kind == Kind::Profile) file.profiles.push_back(decode_profile(contents));
       if (kind == Kind::Cache) file.cache.emplace(name, contents);
     }
-    if (file.graph_text.empty()) fail("it has no graph");
-    return file;
+    if (whole.graph_text.empty()) fail("it has no graph");
+    return whole;
   } catch (const Failure& failure) {
     fail("the engine file {} is damaged: {}. Copy or build it again", path, failure.what());
   }
@@ -167,28 +205,29 @@ EngineFile EngineFile::read(const std::string& path) {
 
 void EngineFile::write(const std::string& path) const {
   std::deque<std::string> encoded;
-  std::vector<Section> sections{{Kind::Graph, "graph", graph_text},
-                                {Kind::Option, "precision", encoded.emplace_back(to_string(precision))}};
-  for (const auto& [name, value] : options) sections.push_back({Kind::Option, name, value});
- for (const Profile& profile : profiles) {
-    sections.push_back({Kind::Profile, "profile", encoded.emplace_back(encode(profile))});
+  std::vector<Section> sections = sections_of(*this, encoded);
+  for (uint32_t number = 1; number <= alternatives.size(); ++number) {
+    for (const Section& section : sections_of(alternatives[number - 1], encoded))
+      sections.emplace_back(section).alternative = number;
   }
-  for (const auto& [name, weight] : weights) {
-    sections.push_back({Kind::Weight, name, {static_cast<const char*>(weight.data.get()), weight.bytes}});
-  }
-  for (const auto& [key, value] : cache) sections.push_back({Kind::Cache, key, value});
 
   uint64_t offset = kMagic.size() + sizeof(Header);
   for (const Section& section : sections) offset += sizeof(Entry) + section.name.size();
   static constexpr std::array<char, kAlignment> kPadding{};
   std::string directory;
   std::vector<std::string_view> pieces;
-  for (const Section& section : sections) {
-    offset += pieces.emplace_back(kPadding.data(), -offset % kAlignment).size();
-    put(directory,
-        Entry{section.kind, offset, section.contents.size(), checksum_of(section.contents), section.name.size()});
-    directory += section.name;
-    offset += pieces.emplace_back(section.contents).size();
+  std::map<uint64_t, std::pair<uint64_t, std::string_view>> written;  // By checksum. Alternatives share most weights.
+  for (const auto& [kind, name, contents, unset, alternative] : sections) {
+    Entry entry{kind, alternative, 0, contents.size(), checksum_of(contents), name.size()};
+    if (const auto same = written.find(entry.checksum); same != written.end() && same->second.second == contents) {
+      entry.offset = same->second.first;
+    } else {
+      entry.offset = offset += pieces.emplace_back(kPadding.data(), -offset % kAlignment).size();
+      written[entry.checksum] = {offset, contents};
+      offset += pieces.emplace_back(contents).size();
+    }
+    put(directory, entry);
+    directory += name;
   }
   std::string header(kMagic);
   put(header, Header{kVersion, directory.size(), checksum_of(directory)});

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/assumption.h"
 #include "ir/graph.h"
 #include "runtime/precision.h"
 
@@ -36,6 +37,8 @@ struct EngineFile {
   std::map<std::string, std::string> options;  ///< The others, by name.
   std::vector<Profile> profiles;
   CacheEntries cache;
+  Assumptions assumptions;               ///< Those that the graph was imported under.
+  std::vector<EngineFile> alternatives;  ///< The model under others. They have no alternatives of their own.
 
   /// Copies the weights, so that the model's files may change afterwards.
   static EngineFile from_graph(const Graph& canonical);

@@ -51,8 +51,8 @@ void check_opset(std::optional<int64_t> opset) {
 class Importer {
  public:
   /// `guesses` holds the answers to give, and gains those that are asked for beyond them.
-  Importer(const std::string& path, const MappedFile& file, std::vector<bool>& guesses)
-      : model_(parse_model(file.contents())), tensors_(path, file), guesses_(guesses) {}
+  Importer(const std::string& path, const MappedFile& file, const InputHints& hints, std::vector<bool>& guesses)
+      : model_(parse_model(file.contents())), tensors_(path, file), symbols_(hints), guesses_(guesses) {}
 
   std::unique_ptr<Graph> run() {
     check_opset(model_.opset);
@@ -67,11 +67,10 @@ class Importer {
   }
 
  private:
-  Shape shape_of(const ValueInfoProto& input) {
-    if (!input.shape) fail("its rank is not declared. Give it a shape, with names for the dynamic dimensions");
-    Shape shape;
-    for (const auto& [value, name] : *input.shape)
-      shape.push_back(symbols_.size_of(input.name, shape.size(), value, name));
+  static std::optional<InputShape> shape_of(const ValueInfoProto& input) {
+    if (!input.shape) return std::nullopt;
+    InputShape shape;
+    for (const auto& [value, name] : *input.shape) shape.push_back({value, std::string(name)});
     return shape;
   }
 
@@ -82,13 +81,13 @@ class Importer {
       if (!scope.names.emplace(input.name, Blocked()).second) fail("it is declared twice");
       if (input.element_type == 0) fail("only tensors can be inputs");
       graph_->set_origin({std::string(input.name), "input"});
-      const Type type{dtype_of(input.element_type), shape_of(input)};
-      scope.names[input.name] = widen(graph_->add_input(std::string(input.name), type));
+      scope.names[input.name] = symbols_.add_input(*graph_, input.name, dtype_of(input.element_type), shape_of(input));
     });
   }
 
   void add_output(const ValueInfoProto& output, const Scope& scope) {
     blockers_->attempt(format("output \"{}\"", output.name), [&] {
+      blockers_->declare_output(output.name, output.element_type == 0 ? DType::F32 : dtype_of(output.element_type));
       const Binding result = scope.find(output.name);
       if (is_blocked(result) || std::ranges::count(graph_->outputs(), output.name, &Graph::Output::name) > 0) return;
       const Value* value = std::get_if<Value>(&result);
@@ -262,13 +261,13 @@ class Importer {
 };
 
 /// Changes the last guess first, until the model imports. If it never does, the first failure is the one to report.
-std::unique_ptr<Graph> import_with_guesses(const std::string& path, const MappedFile& file) {
+std::unique_ptr<Graph> import_with_guesses(const std::string& path, const MappedFile& file, const InputHints& hints) {
   constexpr int kMostAttempts = 32;
   std::vector<bool> guesses;
   std::exception_ptr first_failure;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     try {
-      return Importer(path, file, guesses).run();
+      return Importer(path, file, hints, guesses).run();
     } catch (const Failure&) {
       if (!first_failure) first_failure = std::current_exception();
     }
@@ -284,12 +283,12 @@ std::unique_ptr<Graph> import_with_guesses(const std::string& path, const Mapped
 
 namespace kiln {
 
-std::unique_ptr<Graph> import_onnx(const std::string& path) {
+std::unique_ptr<Graph> import_onnx(const std::string& path, const InputHints& hints) {
   const MappedFile file(path);
   try {
     if (file.contents().empty()) fail("the file is empty");
     refuse_lfs_pointer(file, "it");
-    return onnx::import_with_guesses(path, file);
+    return onnx::import_with_guesses(path, file, hints);
   } catch (const Failure& failure) {
     fail("{}: {}", path, failure.what());
   }

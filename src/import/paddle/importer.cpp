@@ -65,7 +65,7 @@ Values to_values(Values results) { return results; }
 
 class Importer {
  public:
-  explicit Importer(Program program) : program_(std::move(program)) {}
+  Importer(Program program, const InputHints& hints) : program_(std::move(program)), symbols_(hints) {}
 
   std::unique_ptr<Graph> run(const std::string& parameters_path) {
     for (const Port& input : program_.inputs) add_input(input);
@@ -122,7 +122,7 @@ class Importer {
       const auto [dtype, shape, has_lod] = declaration_of(input.variable);
       if (!dtype || has_lod) fail("only dense tensors of real numbers, with no LoD, can be inputs");
       graph_->set_origin({input.name, "input"});
-      value = widen(graph_->add_input(input.name, {*dtype, symbols_.shape_of(input.name, shape)}));
+      value = symbols_.add_input(*graph_, input.name, *dtype, unnamed_axes(shape));
     });
   }
 
@@ -142,6 +142,7 @@ class Importer {
 
   void add_output(const Port& output) {
     blockers_.attempt(format("output \"{}\"", output.name), [&] {
+      blockers_.declare_output(output.name, declaration_of(output.variable).dtype.value_or(DType::F32));
       const Value value = value_of(output.variable);
       if (!value || std::ranges::count(graph_->outputs(), output.name, &Graph::Output::name) > 0) return;
       const DType declared = declaration_of(output.variable).dtype.value_or(value.dtype());
@@ -211,7 +212,7 @@ bool is_paddle_model(const std::string& path) {
   return path.ends_with(".pdiparams") || !paddle::programs_at(path).empty();
 }
 
-std::unique_ptr<Graph> import_paddle(const std::string& path) {
+std::unique_ptr<Graph> import_paddle(const std::string& path, const InputHints& hints) {
   std::vector<std::string> programs;
   for (const std::filesystem::path& program : paddle::programs_at(path)) programs.push_back(program);
   if (programs.empty()) fail("{}: there is no .json or .pdmodel file of that name. Put it beside the weights", path);
@@ -221,7 +222,8 @@ std::unique_ptr<Graph> import_paddle(const std::string& path) {
   try {
     refuse_lfs_pointer(file, "it");
     const auto parse = program.ends_with(".json") ? paddle::parse_pir : paddle::parse_legacy;
-    return paddle::Importer(parse(file.contents())).run(std::filesystem::path(program).replace_extension(".pdiparams"));
+    return paddle::Importer(parse(file.contents()), hints)
+        .run(std::filesystem::path(program).replace_extension(".pdiparams"));
   } catch (const Failure& failure) {
     fail("{}: {}", program, failure.what());
   }

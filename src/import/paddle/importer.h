@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "ir/graph.h"
+#include "import/inputs.h"
 
 namespace kiln {
 
@@ -12,6 +12,6 @@ bool is_paddle_model(const std::string& path);
 
 /// Reads such a model. Weights may alias a mapping of their file, which they keep alive.
 /// A bad or unsupported model gets one Failure that names the file and lists every blocker.
-std::unique_ptr<Graph> import_paddle(const std::string& path);
+std::unique_ptr<Graph> import_paddle(const std::string& path, const InputHints& hints);
 
 }  // namespace kiln

@@ -13,28 +13,30 @@ namespace {
 namespace fs = std::filesystem;
 
 std::unique_ptr<Graph> import_model(const Model& model, const MappedFile& file, const fs::path& folder,
-                                    const InputRanks& ranks) {
+                                    const InputHints& hints) {
   if (model.outputs.empty()) fail("it has no outputs");
   auto graph = std::make_unique<Graph>();
   Flow flow(model);
   Variables variables(model, flow, folder / "variables" / "variables");
   Blockers blockers;
-  Translator translator(*graph, flow, variables, &file, [&](Site site, const std::string& reason) {
-    blockers.attempt(to_string(site.origin()), [&] { fail("{}", reason); });
-  });
+  Translator translator(
+      *graph, flow, variables, &file,
+      [&](Site site, const std::string& reason) {
+        blockers.attempt(to_string(site.origin()), [&] { fail("{}", reason); });
+      },
+      hints);
   for (const Port& input : model.inputs) {
     blockers.attempt(format("input \"{}\"", input.name), [&] {
       const Edge edge = flow.find(input.tensor);
       translator.block(edge);
-      const auto rank = ranks.find(input.name);
-      if (!input.shape && rank == ranks.end()) fail("its rank is not declared. Give it a profile or a sample");
-      translator.add_input(edge, input.name, dtype_of(input.type),
-                           input.shape ? *input.shape : Integers(rank->second, -1));
+      translator.add_input(edge, input.name, dtype_of(input.type), input.shape);
     });
   }
   for (const Port& output : model.outputs) {
-    blockers.attempt(format("output \"{}\"", output.name),
-                     [&] { translator.add_output(flow.find(output.tensor), output.name, output.type); });
+    blockers.attempt(format("output \"{}\"", output.name), [&] {
+      blockers.declare_output(output.name, output.type == 0 ? DType::F32 : dtype_of(output.type));
+      translator.add_output(flow.find(output.tensor), output.name, output.type);
+    });
   }
   blockers.finish(*graph);
   return graph;
@@ -53,7 +55,7 @@ std::optional<std::string_view> advice_for(const fs::path& path) {
   return std::nullopt;
 }
 
-std::unique_ptr<Graph> import_file(const fs::path& path, const InputRanks& ranks, const SignatureChoice& choice) try {
+std::unique_ptr<Graph> import_file(const fs::path& path, const InputHints& hints, const SignatureChoice& choice) try {
   const MappedFile file(path);
   if (const std::optional<std::string_view> advice = advice_for(path)) fail("{}", *advice);
   if (file.contents().empty()) fail("the file is empty");
@@ -63,7 +65,7 @@ std::unique_ptr<Graph> import_file(const fs::path& path, const InputRanks& ranks
   if (!is_saved_model && !(choice.signature.empty() && choice.tags.empty()))
     fail("a frozen graph has no signatures or tags");
   const Model model = is_saved_model ? parse_saved_model(file.contents(), choice) : parse_graph_def(file.contents());
-  return import_model(model, file, path.parent_path(), ranks);
+  return import_model(model, file, path.parent_path(), hints);
 } catch (const protozero::exception&) {
   fail("it is truncated or damaged, or is not a TensorFlow model");
 }
@@ -82,10 +84,10 @@ bool is_tensorflow_model(const std::string& path) {
   return name.extension() == ".pb" || tensorflow::advice_for(name) || fs::exists(name / kSavedModel, ignored);
 }
 
-std::unique_ptr<Graph> import_tensorflow(const std::string& path, const InputRanks& ranks,
+std::unique_ptr<Graph> import_tensorflow(const std::string& path, const InputHints& hints,
                                          const SignatureChoice& choice) try {
   std::error_code ignored;
-  return tensorflow::import_file(fs::is_directory(path, ignored) ? path / fs::path(kSavedModel) : fs::path(path), ranks,
+  return tensorflow::import_file(fs::is_directory(path, ignored) ? path / fs::path(kSavedModel) : fs::path(path), hints,
                                  choice);
 } catch (const Failure& failure) {
   fail("{}: {}", path, failure.what());

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "ir/graph.h"
+#include "import/inputs.h"
 
 namespace kiln {
 
@@ -22,7 +22,7 @@ bool is_tensorflow_model(const std::string& path);
 
 /// Reads one signature of a SavedModel, or a frozen GraphDef. Weights may alias mappings of the files, which they
 /// keep alive. A bad or unsupported model gets one Failure that names it and lists every blocker.
-std::unique_ptr<Graph> import_tensorflow(const std::string& path, const InputRanks& ranks,
+std::unique_ptr<Graph> import_tensorflow(const std::string& path, const InputHints& hints,
                                          const SignatureChoice& choice = {});
 
 }  // namespace kiln

@@ -33,10 +33,11 @@ std::optional<bool> Translator::known_truth(Value condition) {
   return known && is_static(*known) ? std::optional(known->front() != 0) : std::nullopt;
 }
 
-void Translator::add_input(Edge edge, std::string_view name, DType dtype, const Integers& shape) {
+void Translator::add_input(Edge edge, std::string_view name, DType dtype, const std::optional<Integers>& shape) {
   graph().set_origin({std::string(name), "input"});
-  const Value input = graph().add_input(std::string(name), {dtype, symbols_.shape_of(name, shape)});
-  scopes_.front().results[edge] = {Result::Ready, widen(input)};
+  scopes_.front().results[edge] = {
+      Result::Ready,
+      symbols_.add_input(graph(), name, dtype, shape ? std::optional(unnamed_axes(*shape)) : std::nullopt)};
 }
 
 void Translator::add_output(Edge edge, std::string_view name, int64_t type) {

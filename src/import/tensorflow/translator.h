@@ -19,11 +19,17 @@ class Translator {
   using Report = std::function<void(Site, const std::string& reason)>;
 
   /// Constants may alias `file`, if there is one.
-  Translator(Graph& graph, Flow& flow, Variables& variables, const MappedFile* file, Report report)
-      : flow_(flow), variables_(variables), file_(file), report_(std::move(report)), scopes_{Scope{graph}} {}
+  Translator(Graph& graph, Flow& flow, Variables& variables, const MappedFile* file, Report report,
+             InputHints hints = {})
+      : flow_(flow),
+        variables_(variables),
+        file_(file),
+        report_(std::move(report)),
+        symbols_(std::move(hints)),
+        scopes_{Scope{graph}} {}
 
   /// Feeds the edge from a new input of the graph. A negative size is dynamic.
-  void add_input(Edge edge, std::string_view name, DType dtype, const Integers& shape);
+  void add_input(Edge edge, std::string_view name, DType dtype, const std::optional<Integers>& shape);
   /// What reads the edge will be neither translated nor reported.
   void block(Edge edge) { scopes_.front().results[edge] = {}; }
   /// For a segment, which TensorFlow runs only when the main graph's Switches lead to it.
