@@ -1,4 +1,4 @@
-/* The C API of tensorkiln. Every function is thread-safe, but an object must not be freed while it is in use.
+/* The C API of tensorkiln. All functions but a context's are thread-safe. An object must not be freed while in use.
  *
  * A function that can fail returns a status, and leaves its message for kiln_last_error. A struct that the caller fills
  * takes its defaults from zeros. Strings are UTF-8. Pointers given out by an object last as long as it does. */

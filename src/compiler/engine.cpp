@@ -80,7 +80,6 @@ std::unique_ptr<Engine> Engine::load(const std::string& path, const EngineOption
 
 Engine::Engine(const std::string& path, bool is_engine_file, Facilities facilities)
     : facilities_(std::move(facilities)) {
-  const EngineOptions& options = facilities_.options;
   if (is_engine_file) {
     for (EngineFile& file : with_alternatives(EngineFile::read(path))) {
       add_variant(std::move(file));

@@ -88,10 +88,10 @@ def test_basic_pitch(tensorflow, shared_model, device):
     check(basic_pitch(tensorflow, shared_model), device)
 
 
-def test_espcn_takes_its_rank_from_a_sample(tensorflow, shared_model, device):
+def test_espcn_takes_its_rank_from_the_first_call_or_a_sample(tensorflow, shared_model, device):
     source = shared_model("tf_espcn_x2/ESPCN_x2.pb")
     model = tensorflow.reference("espcn", prepare=lambda folder: (folder / "espcn.pb").symlink_to(source)) / "espcn.pb"
-    assert 'input "IteratorGetNext": its rank is not declared. Give it a profile or a sample' in refusal(model)
+    check(model, device)
     check(model, device, samples=[runs_of(model)[0][0]])
 
 
