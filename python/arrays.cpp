@@ -144,7 +144,7 @@ Array Arguments::add(nb::handle name, nb::handle object, bool writable) {
     const char* wanted = kiln_dtype_name(port == ports_.end() ? KILN_FLOAT32 : port->dtype);
     const nb::object converted = helper("as_dense")(object, wanted);
     source.object = converted[0];
- has_copies_ = true;
+    has_copies_ = true;
     array = view(source, writable);
     if (!array) throw Error("it must be contiguous and aligned. Pass a copy that is");
     if (nb::cast<bool>(converted[1])) array->dtype = KILN_BFLOAT16;

@@ -47,8 +47,8 @@ class Arguments {
   const std::vector<Array>& inputs() const { return inputs_; }
   const std::vector<Array>& outputs() const { return outputs_; }
   void* stream() const { return stream_.value_or(nullptr); }
- /// Whether some input had to be copied to be dense.
- bool has_copies() const { return has_copies_; }
+  /// Whether some input had to be copied to be dense.
+  bool has_copies() const { return has_copies_; }
 
  private:
   /// What the C API's array points into.
@@ -71,7 +71,7 @@ class Arguments {
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
   std::optional<void*> stream_;
- bool has_copies_ = false;
+  bool has_copies_ = false;
 };
 
 /// A NumPy array if the tensor is on the host and NumPy has its type, and else an OutputTensor. Neither copies.

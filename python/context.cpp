@@ -115,7 +115,8 @@ class PythonContext {
     one[name] = object;
     Arguments holder({}, is_output ? nb::dict() : one, is_output ? one : nb::dict(), std::nullopt);
     if (holder.has_copies()) {
-      throw Error("input \"" + nb::cast<std::string>(name) + "\": only an array that is contiguous and aligned can be bound");
+      throw Error("input \"" + nb::cast<std::string>(name) +
+                  "\": only an array that is contiguous and aligned can be bound");
     }
     const Array array = (is_output ? holder.outputs() : holder.inputs()).front();
     return {nb::borrow(object), std::move(holder), array};
@@ -138,7 +139,8 @@ class PythonContext {
       const nb::tuple shape(nb::cast(Sizes(wanted.shape, wanted.shape + wanted.rank)));
       Bound bound = view(name, allocate_(name, kiln_dtype_name(wanted.dtype), shape), true);
       const Array& given = bound.array;
-      if (given.dtype != wanted.dtype || given.location != wanted.location || element_count(given) < element_count(wanted)) {
+      if (given.dtype != wanted.dtype || given.location != wanted.location ||
+          element_count(given) < element_count(wanted)) {
         throw Error(std::string("the allocator's array for output \"") + wanted.name +
                     "\" is too small, of another type, or not on the engine's device");
       }

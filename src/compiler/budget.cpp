@@ -9,9 +9,10 @@ Allocator limited(Allocator allocate, int64_t limit) {
     int64_t before = *used;
     do {
       if (bytes > limit - before) {
-        throw OutOfMemory(format("out of memory: {} more bytes of working memory are needed, with {} in use and a limit "
-                                 "of {}. Raise memory_limit, or run smaller shapes",
-                                 bytes, before, limit));
+        throw OutOfMemory(
+            format("out of memory: {} more bytes of working memory are needed, with {} in use and a limit "
+                   "of {}. Raise memory_limit, or run smaller shapes",
+                   bytes, before, limit));
       }
     } while (!used->compare_exchange_weak(before, before + bytes));
     std::shared_ptr<void> claim(nullptr, [used, bytes](void* /*nothing*/) { *used -= bytes; });

@@ -25,7 +25,8 @@ Profiles spanning(Profiles points, bool favours_largest) {
   Profiles spans;
   while (!points.empty()) {
     const Profile first = points.front();
-    const auto rest = std::ranges::stable_partition(points, [&](const Profile& each) { return have_same_ranks(each, first); });
+    const auto rest =
+        std::ranges::stable_partition(points, [&](const Profile& each) { return have_same_ranks(each, first); });
     const std::span group(points.begin(), rest.begin());
     std::ranges::stable_sort(group, {}, optimum_size);
     Profile& span = spans.emplace_back(group[group.size() / 2]);
@@ -68,7 +69,8 @@ Profiles profiles_of(const std::vector<Sample>& samples, std::string_view strate
     for (const auto& [name, tensor] : sample) point[name] = {tensor.shape(), tensor.shape(), tensor.shape()};
   }
   const auto is = [&](std::string_view name) {
-    return std::ranges::equal(strategy, name, [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
+    return std::ranges::equal(strategy, name,
+                              [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
   };
   if (is("") || is("Range")) return spanning(points, is("Range"));
   if (is("Optimal")) return distinct(points);

@@ -11,13 +11,15 @@ void collect_weights(const Graph& graph, std::map<std::string, Type>& types) {
   for (const Node* node : graph.nodes()) {
     for (const auto& subgraph : node->subgraphs()) collect_weights(*subgraph, types);
     const bool holds_indices = node->output().dtype() == DType::I32 || node->output().dtype() == DType::I64;
-    if (node->op() == Op::Weight && !holds_indices) types.emplace(node->attributes().text("name"), node->output().type());
+    if (node->op() == Op::Weight && !holds_indices)
+      types.emplace(node->attributes().text("name"), node->output().type());
   }
 }
 
 std::string outline(const std::vector<Port>& ports) {
   std::vector<std::string> parts;
-  for (const auto& [name, type] : ports) parts.push_back(format("\"{}\" {} of rank {}", name, type.dtype, type.shape.size()));
+  for (const auto& [name, type] : ports)
+    parts.push_back(format("\"{}\" {} of rank {}", name, type.dtype, type.shape.size()));
   return join(parts);
 }
 
@@ -36,13 +38,16 @@ NamedTensors check_weights(const std::vector<Port>& weights, const NamedTensors&
   for (const auto& [name, tensor] : given) {
     const auto weight = std::ranges::find(weights, name, &Port::name);
     if (weight == weights.end()) {
-      fail("the engine has no weight \"{}\" that can be replaced. Single numbers and tables of indices are built into "
-           "the graph: to change those, refit from a model file", name);
+      fail(
+          "the engine has no weight \"{}\" that can be replaced. Single numbers and tables of indices are built into "
+          "the graph: to change those, refit from a model file",
+          name);
     }
     const DType dtype = weight->type.dtype;
     if (to_shape(tensor.shape()) != weight->type.shape ||
         (tensor.dtype() != dtype && !(is_float(dtype) && is_float(tensor.dtype())))) {
-      fail("the weight \"{}\" is {}, but the array is {}{}", name, weight->type, tensor.dtype(), bracketed(tensor.shape()));
+      fail("the weight \"{}\" is {}, but the array is {}{}", name, weight->type, tensor.dtype(),
+           bracketed(tensor.shape()));
     }
     if (tensor.device() != kHost || (tensor.data() == nullptr && tensor.count() > 0))
       fail("the array for the weight \"{}\" must be on the host", name);

@@ -32,8 +32,9 @@ class Runner {
   };
 
   /// `make_room` is asked to free what it can when memory runs out, before the one further try.
-  Runner(const Signature& signature, Backend& backend, const Program& program, Allocator working_memory,
-         std::function<void()> make_room = [] {});
+  Runner(
+      const Signature& signature, Backend& backend, const Program& program, Allocator working_memory,
+      std::function<void()> make_room = [] {});
 
   /// Waits for the outputs, which are by position. Those that the request has memory for only borrow it.
   std::vector<Tensor> run(const Request& request) { return execute(request, true).outputs; }

@@ -33,7 +33,8 @@ Integers read_integers(const Argument& array, Backend& backend, void* stream) {
   Tensor elements = array.borrow();
   if (array.device != kHost) {
     if (backend.is_capturing(stream)) {
-      fail("input \"{}\" holds sizes or axes, which the host must read. Under a capture, keep it on the host", array.name);
+      fail("input \"{}\" holds sizes or axes, which the host must read. Under a capture, keep it on the host",
+           array.name);
     }
     if (array.device != backend.device()) fail("input \"{}\" is not on the engine's device. Move it", array.name);
     elements = Tensor(array.dtype, elements.shape());
@@ -74,15 +75,15 @@ std::optional<Assumption> Example::observe(const std::string& input, Need need) 
   if (need == Need::Shape) return seen;
   const int64_t count = element_count(seen.shape);
   if (array->data == nullptr && count > 0) return std::nullopt;
- if (is_float(array->dtype) || count > kMostFoldedElements)
+  if (is_float(array->dtype) || count > kMostFoldedElements)
     fail("input \"{}\" must hold at most {} integers, since it shapes the graph", input, kMostFoldedElements);
   seen.values = read_integers(*array, *backend_, stream_);
   return seen;
 }
 
 bool Example::meets(const Assumptions& assumptions) const {
-  return std::ranges::all_of(assumptions,
-                             [&](const auto& entry) { return observe(entry.first, entry.second.need()) == entry.second; });
+  return std::ranges::all_of(
+      assumptions, [&](const auto& entry) { return observe(entry.first, entry.second.need()) == entry.second; });
 }
 
 bool Example::breaks(const Assumptions& assumptions) const {
@@ -115,7 +116,8 @@ EngineFile Source::import(const EngineOptions& options, const Example& example) 
 
 EngineFile Source::import(const EngineOptions& options, const Assumptions& assumptions) const {
   if (stamp_ && stamp_ != stamp_of(path_)) {
-    fail("these inputs need {} to be read again, but it has changed or gone. Keep it, or give samples of every rank", path_);
+    fail("these inputs need {} to be read again, but it has changed or gone. Keep it, or give samples of every rank",
+         path_);
   }
   const std::unique_ptr<Graph> graph = import_graph(path_, options, assumptions);
   options.log(Severity::Progress, "simplifying the graph");

@@ -66,7 +66,8 @@ CUcontext current_context() {
 std::shared_ptr<void> allocate_device(int64_t bytes) {
   CUdeviceptr address = 0;
   const CUresult result = KILN_CUDA_UNCHECKED(cuMemAlloc, &address, std::max<int64_t>(bytes, 1));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(format("out of GPU memory: {} bytes could not be allocated", bytes));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    throw OutOfMemory(format("out of GPU memory: {} bytes could not be allocated", bytes));
   check(result, "cuMemAlloc");
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
   return own(reinterpret_cast<void*>(address),

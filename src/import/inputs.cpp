@@ -26,7 +26,8 @@ void fail_for_values(Value x, const std::string& message) {
   for (const Node* node : dependencies_of(std::array{x})) {
     if (node->op() != Op::Input) continue;
     const Value input = node->output();
-    if (is_float(input.dtype()) || input.rank() > 1 || input.count().range().low > kMostFoldedElements) fail_with({}, message);
+    if (is_float(input.dtype()) || input.rank() > 1 || input.count().range().low > kMostFoldedElements)
+      fail_with({}, message);
     needs[node->attributes().text("name")] = Need::Values;
   }
   fail_with(std::move(needs), message);

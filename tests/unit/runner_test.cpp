@@ -12,7 +12,7 @@ struct Record {
   int plans_made = 0;
   int plans_alive = 0;
   Stream stream;
- Call::Mode mode{};
+  Call::Mode mode{};
 };
 
 class RecordingPlan : public Plan {
@@ -20,7 +20,7 @@ class RecordingPlan : public Plan {
   explicit RecordingPlan(Record& record) : record_(record) { ++record.plans_made, ++record.plans_alive; }
   ~RecordingPlan() override { --record_.plans_alive; }
   void enqueue(const Call& call) override { record_.stream = call.stream, record_.mode = call.mode; }
- int64_t working_bytes() const override { return 0; }
+  int64_t working_bytes() const override { return 0; }
   Bindings finish() override { return {}; }
   std::vector<double> profile() override { return {}; }
 
@@ -38,8 +38,10 @@ class RecordingDevice : public Backend, public Program, public Executor {
   std::unique_ptr<Program> compile(const Graph&, const CompileSettings&) override { return nullptr; }
   std::shared_ptr<void> allocate(int64_t bytes, Stream) override { return allocate_host(bytes); }
   std::shared_ptr<void> reserve(int64_t bytes) override { return allocate_host(bytes); }
- void copy(Buffer, Buffer, int64_t) override {}
-  std::unique_ptr<Executor> make_executor(Allocator) const override { return std::make_unique<RecordingDevice>(record_); }
+  void copy(Buffer, Buffer, int64_t) override {}
+  std::unique_ptr<Executor> make_executor(Allocator) const override {
+    return std::make_unique<RecordingDevice>(record_);
+  }
   std::vector<StepDescription> steps() const override { return {}; }
   std::unique_ptr<Plan> plan(const Bindings&) override { return std::make_unique<RecordingPlan>(record_); }
 
