@@ -56,7 +56,7 @@ enum class Fetch {
 };
 
 /// Passing a tile's sums to another block takes about as long as multiplying to this depth.
-inline constexpr int kRelayDepth = 192;
+inline constexpr int kRelayDepth = 448;
 
 /// A product, and one way to tile it.
 struct Config {
