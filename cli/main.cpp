@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <tensorkiln/operator.h>
+
 #include <CLI/CLI.hpp>
 #include <tensorkiln/tensorkiln.hpp>
 
@@ -25,12 +27,21 @@ CLI::App& add_command(CLI::App& app, Settings& settings, const char* name, void 
   const auto add_shapes = [&settings](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) add_shape(text, settings);
   };
-  command.add_option_function<std::vector<std::string>>("-s,--shape", add_shapes, "Tune for NAME=8x128, or NAME=MINIMUM:OPTIMUM:MAXIMUM; repeatable")
+  command
+      .add_option_function<std::vector<std::string>>("-s,--shape", add_shapes,
+                                                     "Tune for NAME=8x128, or NAME=MINIMUM:OPTIMUM:MAXIMUM; repeatable")
       ->allow_extra_args(false);
   command.add_option("-t,--threads", settings.threads, "For the CPU; by default every core");
   command.add_option_function<std::string>(
       "--cache-dir", [&settings](const std::string& folder) { settings.cache_dir = folder; },
       "For compiled kernels and tuning results; \"\" for none");
+  const auto load_operators = [](const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) check(kiln_load_operators(path.c_str()));
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--operators", load_operators,
+                                                     "A shared library of custom operators; repeatable")
+      ->allow_extra_args(false);
   command.add_flag("-q,--quiet", settings.quiet, "Log only warnings");
   command.add_flag("-v,--verbose", settings.verbose, "Log everything");
   return command;
@@ -48,12 +59,15 @@ void add_bench(CLI::App& app, Settings& settings) {
     command.add_option(name, field, help)->check(CLI::Range(1.0 * least, 1.0 * most).description(""));
   };
   add_number("--warmup-ms", settings.warmup_ms, "Untimed runs first, for this long; by default 200", 0, 100'000'000);
-  add_number("--duration", settings.seconds, "Time runs for this many seconds; by default 3, unless -n is given", 0, 1'000'000);
+  add_number("--duration", settings.seconds, "Time runs for this many seconds; by default 3, unless -n is given", 0,
+             1'000'000);
   add_number("-n,--runs", settings.runs, "Time at least this many runs on each stream; by default 10", 1, 100'000'000);
   add_number("--streams", settings.streams, "Runs at a time, each with a thread and a context; by default 1", 1, 256);
-  command.add_flag("--profile", settings.profile, "Give each step's time, bytes and operations against the device's limits");
+  command.add_flag("--profile", settings.profile,
+                   "Give each step's time, bytes and operations against the device's limits");
   command.add_flag("--from-host", settings.from_host, "Include the copies to and from the GPU in every run");
-  command.footer(std::string("Example: tensorkiln bench model.onnx -p fp16 -s x=8x3x224x224 --profile\n\n") + kTrtexecHelp);
+  command.footer(std::string("Example: tensorkiln bench model.onnx -p fp16 -s x=8x3x224x224 --profile\n\n") +
+                 kTrtexecHelp);
 }
 
 void add_commands(CLI::App& app, Settings& settings) {

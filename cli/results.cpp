@@ -55,18 +55,25 @@ Json report_on(const Engine& engine, const std::vector<Array>& inputs, const cha
 Json list_steps(const Engine& engine) {
   Json list = Json::array();
   for (const Step& step : engine.steps()) {
-    list.push_back({{"summary", step.summary}, {"method", step.method}, {"result", step.result}, {"origin", step.origin}});
+    list.push_back({{"summary", step.summary},
+                    {"method", step.method},
+                    {"result", step.result},
+                    {"origin", step.origin},
+                    {"device", step.device},
+                    {"precision", step.precision}});
   }
   return list;
 }
 
 void export_steps(const Engine& engine, const Settings& settings) {
-  if (!settings.steps_file.empty()) write_file(settings.steps_file, to_text({{"Layers", list_steps(engine)}}), settings);
+  if (!settings.steps_file.empty())
+    write_file(settings.steps_file, to_text({{"Layers", list_steps(engine)}}), settings);
 }
 
 void print_steps(const Engine& engine) {
   for (int number = 0; const Step& step : engine.steps()) {
-    fmt::print("{:>5}  {:<20} {} -> {}  {}\n", number++, step.method, step.summary, step.result, step.origin);
+    fmt::print("{:>5}  {:<6} {:<5} {:<20} {} -> {}  {}\n", number++, step.device, step.precision, step.method,
+               step.summary, step.result, step.origin);
   }
 }
 

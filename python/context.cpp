@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine.h"
+#include "interruption.h"
 
 namespace kiln::python {
 namespace {
@@ -15,7 +16,9 @@ using namespace nb::literals;
 class PythonContext {
  public:
   explicit PythonContext(nb::handle_t<PythonEngine> owner)
-      : owner_(nb::borrow(owner)), engine_(nb::cast<const PythonEngine&>(owner)), context_(engine_.engine.context()) {}
+      : owner_(nb::borrow(owner)), engine_(nb::cast<const PythonEngine&>(owner)), context_(engine_.engine.context()) {
+    context_.set_cancellation(interruption_.cancellation());
+  }
 
   nb::object engine() const { return owner_; }
 
@@ -61,7 +64,7 @@ class PythonContext {
     void* const chosen = stream.is_none() ? current_stream() : to_stream(stream).value_or(nullptr);
     allocated_.clear();
     try {
-      unlocked([&] { context_.enqueue(chosen); });
+      interruption_.guard([&] { context_.enqueue(chosen); });
     } catch (const Error&) {
       if (!allocator_failure_) throw;
     }
@@ -78,9 +81,10 @@ class PythonContext {
   nb::dict submit(nb::handle inputs, nb::handle stream, nb::handle outputs) {
     const Turn turn(*this);
     const Arguments arguments(engine_.engine.inputs(), inputs, outputs, to_stream(stream));
-    return engine_.to_results(
-        unlocked([&] { return context_.submit(arguments.inputs(), arguments.outputs(), arguments.stream()); }),
-        arguments, outputs);
+    return engine_.to_results(interruption_.guard([&] {
+      return context_.submit(arguments.inputs(), arguments.outputs(), arguments.stream());
+    }),
+                              arguments, outputs);
   }
 
   void wait() {
@@ -158,6 +162,7 @@ class PythonContext {
   std::map<std::string, Bound> allocated_;  ///< In the last run.
   nb::object allocate_;
   std::exception_ptr allocator_failure_;
+  Interruption interruption_;
   bool busy_ = false;
   Context context_;  // Last, so that its runs have ended before the arrays are let go.
 };

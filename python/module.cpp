@@ -4,17 +4,20 @@
 #include <nanobind/stl/vector.h>
 
 #include "engine.h"
+#include "interruption.h"
 #include "options.h"
 
 namespace kiln::python {
 namespace {
 
 using namespace nb::literals;
-nb::dict run(const PythonEngine& self, nb::handle inputs, nb::handle stream, nb::handle outputs) {
+nb::dict run(const PythonEngine& self, nb::handle inputs, nb::handle stream, nb::handle outputs, nb::handle cancel) {
   const Arguments arguments(self.engine.inputs(), inputs, outputs, to_stream(stream));
-  return self.to_results(
-      unlocked([&] { return self.engine.run(arguments.inputs(), arguments.outputs(), arguments.stream()); }), arguments,
-      outputs);
+  Interruption interruption(cancel);
+  const auto work = [&] {
+    return self.engine.run(arguments.inputs(), arguments.outputs(), arguments.stream(), interruption.cancellation());
+  };
+  return self.to_results(interruption.guard(work), arguments, outputs);
 }
 
 nb::list profile(const PythonEngine& self, nb::handle inputs, nb::handle stream) {
@@ -55,7 +58,8 @@ nb::list to_rows(std::span<const Port> ports) {
 nb::list steps(const PythonEngine& self) {
   nb::list rows;
   for (const Step& step : self.engine.steps())
-    rows.append(nb::make_tuple(step.summary, step.method, step.result, decode(step.origin)));
+    rows.append(
+        nb::make_tuple(step.summary, step.method, step.result, decode(step.origin), step.device, step.precision));
   return rows;
 }
 
@@ -74,9 +78,11 @@ void bind_engine(nb::module_& module) {
           },
           "path"_a, "engine_only"_a, "options"_a)
       .def("run", run, "inputs"_a.none(), nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none(),
+           "cancel"_a = nb::none(),
            "Runs on a dict of arrays, waits, and returns a dict of outputs. Thread-safe.\n\n"
            "Outputs are on the GPU if an input is, and else NumPy arrays. `outputs` has arrays to write any of them "
-           "into.\n`stream` is a CUDA stream; by default the current one of the inputs' library.")
+           "into.\n`stream` is a CUDA stream; by default the current one of the inputs' library.\n"
+           "`cancel` is a `threading.Event` that stops a model's loop, as Ctrl-C does.")
       .def_prop_ro(
           "device", [](const PythonEngine& self) { return self.engine.device(); }, "\"cpu\" or \"cuda:N\".")
       .def_prop_ro("precision", [](const PythonEngine& self) { return self.engine.precision(); })
@@ -138,6 +144,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*unused*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const char* kind = error.status() == KILN_OUT_OF_MEMORY ? "OutOfMemoryError"
+                       : error.status() == KILN_CANCELLED   ? "CancelledError"
                        : error.status() == KILN_OVERFLOW    ? "PrecisionError"
                                                             : "Error";
     PyErr_SetObject(nb::module_::import_("tensorkiln._error").attr(kind).ptr(), decode(error.what()).ptr());

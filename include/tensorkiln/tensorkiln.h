@@ -18,7 +18,8 @@ typedef enum kiln_status {
   KILN_OK,
   KILN_FAILED,
   KILN_OUT_OF_MEMORY, /* On the GPU, at the memory limit or at an allocator of the caller's. All objects still work. */
-  KILN_OVERFLOW       /* An enqueued run met a value too large for its precision, so its outputs are wrong. */
+  KILN_OVERFLOW,      /* An enqueued run met a value too large for its precision, so its outputs are wrong. */
+  KILN_CANCELLED      /* At the caller's wish. All objects still work. */
 } kiln_status;
 
 /* The message of this thread's latest failure, valid until its next. */
@@ -167,10 +168,12 @@ typedef struct kiln_port {
 } kiln_port;
 
 typedef struct kiln_step {
-  const char* summary; /* What it computes, such as "conv add maximum". */
-  const char* method;  /* What runs it, such as "cublaslt". */
-  const char* result;  /* The type of its first result. */
-  const char* origin;  /* The name of one of the model's nodes that it stands for. */
+  const char* summary;   /* What it computes, such as "conv add maximum". */
+  const char* method;    /* What runs it, such as "cublaslt". */
+  const char* result;    /* The type of its first result. */
+  const char* origin;    /* The name of one of the model's nodes that it stands for. */
+  const char* device;    /* The engine's, or "host" for control flow and for a custom operator that leaves the GPU. */
+  const char* precision; /* Of its arithmetic, such as "fp16". Else the type that it works on, such as "i64". */
 } kiln_step;
 
 typedef struct kiln_engine_info {
@@ -193,6 +196,12 @@ KILN_API kiln_status kiln_engine_graph(const kiln_engine* engine, int lowered, c
 
 /* ---- Running ---- */
 
+/* While a model's loop runs, the calling thread asks `is_cancelled`, if that is not NULL, about 50 times a second. */
+typedef struct kiln_cancellation {
+  int32_t (*is_cancelled)(void* user);
+  void* user;
+} kiln_cancellation;
+
 typedef struct kiln_request {
   /* Every input. On the host, integers of another type are converted if they fit, and narrower floats are widened. */
   const kiln_array* inputs;
@@ -202,6 +211,7 @@ typedef struct kiln_request {
   size_t output_count;
   /* The CUstream to run on. NULL is the legacy default stream, or a private one if every array is on the host. */
   void* stream;
+  kiln_cancellation cancellation;
 } kiln_request;
 
 /* Runs, and waits for the results. `results` has room for a tensor for each of the engine's outputs, in their order,
@@ -249,6 +259,9 @@ typedef void* (*kiln_output_allocator)(void* user, const kiln_array* wanted);
 /* In each run, `allocate` is called for every output that is not bound, with its exact shape. */
 KILN_API kiln_status kiln_context_set_output_allocator(kiln_context* context, kiln_output_allocator allocate,
                                                        void* user);
+
+/* For the context's runs that have no cancellation in their request. */
+KILN_API kiln_status kiln_context_set_cancellation(kiln_context* context, kiln_cancellation cancellation);
 
 /* An output's shape at the inputs' shapes, valid until the next call. A size that depends on data is -1, but from a run
  * until an input is next set or bound. */

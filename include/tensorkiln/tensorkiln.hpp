@@ -96,6 +96,8 @@ class Context {
     check(kiln_context_set_output_allocator(handle_.get(), *allocate_ ? call : nullptr, allocate_.get()));
   }
 
+  void set_cancellation(kiln_cancellation cancellation) { check(kiln_context_set_cancellation(handle_.get(), cancellation)); }
+
   std::vector<int64_t> output_shape(const char* name) {
     size_t rank = 0;
     const int64_t* shape = nullptr;
@@ -111,7 +113,7 @@ class Context {
   void enqueue(void* stream = nullptr) { check(kiln_context_enqueue(handle_.get(), stream)); }
   std::vector<Tensor> submit(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
                              void* stream = nullptr) {
-    const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream};
+    const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, {}};
     std::vector<kiln_tensor*> results(output_count_);
     check(kiln_context_submit(handle_.get(), &request, results.data()));
     return {results.begin(), results.end()};
@@ -154,8 +156,8 @@ class Engine {
 
   /// A tensor for each of `outputs()`.
   std::vector<Tensor> run(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
-                          void* stream = nullptr) const {
-    const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream};
+                          void* stream = nullptr, kiln_cancellation cancellation = {}) const {
+ const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, cancellation};
     std::vector<kiln_tensor*> results(info().output_count);
     check(kiln_engine_run(handle_.get(), &request, results.data()));
     return {results.begin(), results.end()};
@@ -163,14 +165,14 @@ class Engine {
 
   /// A cost for each of `steps()`.
   std::vector<StepCost> profile(const std::vector<Array>& inputs, void* stream = nullptr) const {
-    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, stream};
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, stream, {}};
     std::vector<StepCost> costs(info().step_count);
     check(kiln_engine_profile(handle_.get(), &request, costs.data()));
     return costs;
   }
 
   std::string report(const std::vector<Array>& inputs, const char* model = nullptr) const {
-    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr, {}};
     const char* json = nullptr;
     check(kiln_engine_report(handle_.get(), &request, model, &json));
     return json;
@@ -178,7 +180,7 @@ class Engine {
 
   /// In bytes.
   int64_t memory(const std::vector<Array>& inputs) const {
-    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr, {}};
     int64_t bytes = 0;
     check(kiln_engine_memory(handle_.get(), &request, &bytes));
     return bytes;

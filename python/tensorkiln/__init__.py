@@ -6,13 +6,14 @@ outputs = engine.run({"x": x})
 
 from ._core import Context, Tensor, version
 from ._engine import Engine, Port, Step, StepCost, compile, load
-from ._error import Error, OutOfMemoryError, PrecisionError
+from ._error import CancelledError, Error, OutOfMemoryError, PrecisionError
 from ._operators import ArrayType, DeviceArray, load_operators, register_operator
 from ._options import Allocator, Options
 
 __all__ = [
     "Allocator",
     "ArrayType",
+    "CancelledError",
     "Context",
     "DeviceArray",
     "Engine",

@@ -33,6 +33,10 @@ class Step:
     """The type of its first result."""
     origin: str
     """The name of one of the model's nodes that it stands for."""
+    device: str
+    """The engine's, or "host" for control flow and for a custom operator that leaves the GPU."""
+    precision: str
+    """Of its arithmetic, such as "fp16". Else the type that it works on, such as "i64"."""
 
 
 @dataclass(frozen=True)

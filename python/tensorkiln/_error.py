@@ -14,3 +14,9 @@ class PrecisionError(Error):
     """An enqueued run met a value too large for its precision, so its outputs are wrong."""
 
     __module__ = "tensorkiln"
+
+
+class CancelledError(Error):
+    """A run's `cancel` was set while a model's loop ran. The engine still works."""
+
+    __module__ = "tensorkiln"

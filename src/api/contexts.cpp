@@ -60,6 +60,10 @@ kiln_status kiln_context_output_room(kiln_context* context, const char* name, in
   });
 }
 
+kiln_status kiln_context_set_cancellation(kiln_context* context, kiln_cancellation cancellation) {
+  return guarded([&] { required(context, "context")->set_cancellation(kiln::to_question(cancellation)); });
+}
+
 kiln_status kiln_context_enqueue(kiln_context* context, void* stream) {
   return guarded([&] { required(context, "context")->enqueue(stream); });
 }

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "compiler/devices.h"
+#include "compiler/report.h"
 #include "ir/control.h"
 #include "ir/region.h"
 #include "runtime/schedule.h"
+#include "stages/program.h"
 
 namespace kiln {
 
@@ -20,15 +22,12 @@ Description::Description(const Engine& engine) {
   const std::shared_ptr<const Variant> variant = engine.main();
   std::vector<kiln_step> steps;
   for (const auto& [node, method] : variant ? variant->steps() : std::vector<StepDescription>()) {
-    if (is_control(node)) {
-      steps.push_back({keep(to_string(node->op())), keep(method), keep(to_string(node->output().type())),
-                       keep(node->origin().name)});
-      continue;
-    }
-    const Region region(*node);
-    const Node& main = region.anchor() != nullptr ? *region.anchor() : *node;
-    steps.push_back(
-        {keep(region.summary()), keep(method), keep(to_string(node->output().type())), keep(main.origin().name)});
+    const Node* anchor = is_control(node) ? nullptr : Region(*node).anchor();
+    const bool is_on_host = is_control(node) && method != kCustomOnDevice;
+    steps.push_back({keep(is_control(node) ? to_string(node->op()) : Region(*node).summary()), keep(method),
+                     keep(to_string(node->output().type())), keep((anchor != nullptr ? anchor : node)->origin().name),
+                     keep(is_on_host ? "host" : device_name(engine.backend()->device())),
+                     keep(precision_of(*node, engine.precision()))});
   }
   const std::vector<Port>& inputs = variant ? variant->signature().inputs() : engine.inputs();
   const std::vector<Port>& outputs = variant ? variant->signature().outputs() : engine.outputs();
@@ -56,6 +55,7 @@ kiln_port* Description::add(const std::vector<Port>& ports, const Bindings* opti
     for (const Size& size : type.shape) {
       shape.push_back(size.is_constant() ? size.constant() : -1);
       tuned.push_back(std::max<int64_t>(optimum != nullptr ? size.range(*optimum).high : shape.back(), 0));
+      if (tuned.back() >= Size::kLargest) tuned.back() = 0;  // Only a run can tell.
       sizes.push_back(keep(to_string(size)));
     }
     described.push_back(

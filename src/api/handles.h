@@ -12,6 +12,7 @@
 #include "api/descriptions.h"
 #include "base/error.h"
 #include "compiler/engine.h"
+#include "stages/cancelled.h"
 
 struct kiln_engine {
   explicit kiln_engine(std::unique_ptr<kiln::Engine> built) : engine(std::move(built)), descriptions(*engine) {}
@@ -36,6 +37,7 @@ void set_last_error(const char* message) noexcept;
 EngineOptions to_options(const kiln_options* given);
 Sample to_sample(const kiln_sample& given);
 Argument to_argument(const kiln_array& array);
+std::function<bool()> to_question(kiln_cancellation cancellation);
 /// The result points into `arguments`.
 Request to_request(const kiln_request& given, std::vector<Argument>& arguments);
 kiln_tensor* hand_out(Tensor tensor, const Engine& engine, void* stream);
@@ -51,6 +53,9 @@ kiln_status guarded(const Work& work) noexcept {
   } catch (const OutOfMemory& error) {
     set_last_error(error.what());
     return KILN_OUT_OF_MEMORY;
+  } catch (const Cancelled& error) {
+    set_last_error(error.what());
+    return KILN_CANCELLED;
   } catch (const Overflow& error) {
     set_last_error(error.what());
     return KILN_OVERFLOW;

@@ -26,13 +26,19 @@ Argument to_argument(const kiln_array& array) {
           required_list(array.shape, array.rank, "shape")};
 }
 
+std::function<bool()> to_question(kiln_cancellation cancellation) {
+  if (cancellation.is_cancelled == nullptr) return {};
+  return [cancellation] { return cancellation.is_cancelled(cancellation.user) != 0; };
+}
+
 Request to_request(const kiln_request& given, std::vector<Argument>& arguments) {
   const auto inputs = required_list(given.inputs, given.input_count, "inputs");
   const auto outputs = required_list(given.outputs, given.output_count, "outputs");
   arguments.reserve(inputs.size() + outputs.size());
   for (const auto& arrays : {inputs, outputs})
     std::ranges::transform(arrays, std::back_inserter(arguments), to_argument);
-  return {std::span(arguments).first(inputs.size()), std::span(arguments).last(outputs.size()), given.stream};
+  return {std::span(arguments).first(inputs.size()), std::span(arguments).last(outputs.size()), given.stream,
+          to_question(given.cancellation)};
 }
 
 kiln_tensor* hand_out(Tensor tensor, const Engine& engine, void* stream) {

@@ -91,7 +91,7 @@ void* ExecutionContext::allocate_output(size_t index, const Integers& shape) con
 
 /// An output whose shape depends on data goes to memory of the engine's, and is copied once its size is known.
 void ExecutionContext::enqueue(void* stream) {
-  Request request{input_arguments(true), {}, stream};
+  Request request{input_arguments(true), {}, stream, is_cancelled_};
   Runner& runner = runner_for(request);
   const Signature& signature = seat_.variant->signature();
   Backend& backend = *engine_->backend();

@@ -35,7 +35,11 @@ class ExecutionContext {
   /// Runs on what is bound.
   void enqueue(void* stream);
   /// Runs on a request, leaving the bindings alone.
-  std::vector<Tensor> submit(const Request& request) { return runner_for(request).enqueue(request); }
+  std::vector<Tensor> submit(Request request) {
+    if (!request.is_cancelled) request.is_cancelled = is_cancelled_;
+    return runner_for(request).enqueue(request);
+  }
+  void set_cancellation(std::function<bool()> is_cancelled) { is_cancelled_ = std::move(is_cancelled); }
   /// Waits for both kinds of run, and reports their failures.
   void wait();
 
@@ -62,6 +66,7 @@ class ExecutionContext {
   OutputAllocator allocate_output_;
   std::vector<Argument> input_arguments_;
   Integers answer_;
+  std::function<bool()> is_cancelled_;
 };
 
 }  // namespace kiln

@@ -156,7 +156,7 @@ class Reporter {
               {"method", steps_[number].method},
               {"origin", node.origin().name},
               {"result", type_of(node.output())},
-              {"precision", arithmetic ? to_string(*arithmetic) : to_string(dtype)},
+              {"precision", precision_of(node, variant_.file().precision)},
               {"ms", milliseconds},
               {"bytes", bytes},
               {"operations", operations},
@@ -210,6 +210,15 @@ class Reporter {
 };
 
 }  // namespace
+
+std::string precision_of(const Node& step, Precision engine) {
+  const DType dtype = working_type(step);
+  const bool multiplies = step.op() == Op::Fused && Region(step).operations() != Size(0);
+  // A recurrence multiplies in f32 however its operands are stored.
+  if (multiplies && Region(step).anchor()->op() == Op::Recur) return to_string(Precision::FP32);
+  const std::optional<Precision> arithmetic = arithmetic_of(dtype, multiplies, engine);
+  return arithmetic ? to_string(*arithmetic) : to_string(dtype);
+}
 
 std::string report(const Variant& variant, const Request& request, const Graph& source) {
   Reporter reporter(variant, request);

@@ -31,7 +31,4 @@ Stack split_into_stack(Value x, int64_t axis, Value lengths);
 /// Joins the items along one of their axes, or along a new one.
 Value join_items(const Stack& stack, int64_t axis, bool is_new_axis);
 
-/// Moves one axis to another position, keeping the order of the rest.
-Value move_axis(Value x, int64_t from, int64_t to);
-
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include "eval/control.h"
 #include "ir/control.h"
 #include "runtime/schedule.h"
+#include "stages/cancelled.h"
 
 namespace kiln {
 namespace {
@@ -313,7 +314,7 @@ void Machine::poll(const Node& loop) {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_poll_) return;
   next_poll_ = now + kPollingInterval;
-  if (is_cancelled_()) fail("{}: the run was cancelled", loop.origin());
+  if (is_cancelled_()) throw Cancelled(format("{}: the run was cancelled", loop.origin()));
 }
 
 }  // namespace kiln

@@ -17,13 +17,13 @@ int64_t described_steps(const Block::Step& step) {
 }
 
 std::string describe(const Block::Step& step, int device) {
-  if (step.custom) return step.custom->runs_on(device) ? "custom" : "host:custom";
-  if (step.control->op() == Op::ReadSize) return step.reads.empty() ? "host:compute" : "host:read";
+  if (step.custom) return step.custom->runs_on(device) ? kCustomOnDevice : "custom, with copies";
+  if (step.control->op() == Op::ReadSize) return step.reads.empty() ? "size arithmetic" : "read back";
   Integers counts;  // Of the steps that follow, for each subgraph.
   for (const Block& block : step.blocks) {
     block.for_each_step([&count = counts.emplace_back()](const Block::Step& each) { count += described_steps(each); });
   }
-  return format("host:next {}", join(counts, " or "));
+  return format("next {} steps", join(counts, " or "));
 }
 
 class StagedProgram final : public Program {

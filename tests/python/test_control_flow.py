@@ -2,6 +2,8 @@
 
 import ast
 import re
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -113,3 +115,31 @@ def test_profiles_the_steps_that_ran(build):
     model = make_model(CASES["if-on-data"].graph)
     costs = build(model).profile(make_feed(model, "(50000,3), True"))
     assert [cost.step.summary for cost in costs if cost.bytes] == ["maximum"]
+
+
+ENDLESS = """(float[N] x, int64 n) => (y) {
+  [spin] y = Loop<body = b (int64 i, bool c, float[N] h) => (bool d, next) { d = Identity(c) next = Neg(h) }>(n, "", x)
+}"""
+
+
+def test_an_event_cancels_a_loop(build):
+    engine, x, event = build(make_model(ENDLESS)), np.ones(3, np.float32), threading.Event()
+    threading.Timer(0.05, event.set).start()
+    with pytest.raises(tensorkiln.CancelledError, match='node "spin"'):
+        engine.run({"x": x, "n": np.array(2**62)}, cancel=event)
+    assert_matches(engine.run({"x": x, "n": np.array(3)})["y"], -x)
+
+
+@pytest.mark.parametrize("uses_context", [False, True])
+def test_ctrl_c_stops_a_loop(uses_context, build):
+    engine, feed = build(make_model(ENDLESS)), {"x": np.ones(3, np.float32), "n": np.array(2**62)}
+    run = engine.context().submit if uses_context else engine.run
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(feed)
+
+
+def test_steps_say_where_they_run_and_in_what_precision(build):
+    engine = build(make_model(CASES["frames-from-predicted-durations"].graph), precision="fp16")
+    assert {step.summary for step in engine.steps if step.device != engine.device} == {"read_size"}
+    assert {"fp32", "fp16"} <= {step.precision for step in engine.steps}
