@@ -77,7 +77,7 @@ endef
 define run_tests
 	build/python/tensorkiln/bin/tensorkiln doctor --device $(1)
 	$(RUN) ctest --test-dir build --output-on-failure
-	$(RUN) OMP_WAIT_POLICY=passive pytest --numprocesses auto --maxprocesses $(JOBS) $(2)
+	$(RUN) OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= pytest --numprocesses auto --maxprocesses $(JOBS) $(2)
 endef
 
 # debian-PURPOSE installs the packages listed for that purpose, unless they are all there.

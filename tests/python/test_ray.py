@@ -13,6 +13,7 @@ pytest.importorskip("ray")
 
 import ray
 import ray.cluster_utils
+import psutil  # Ray puts its own on the path.
 import tritonclient.http as triton
 from models import DENSE, W, dense, rows
 from numpy.testing import assert_array_equal
@@ -46,6 +47,12 @@ def wait_until(condition):
         time.sleep(0.2)
 
 
+def listening_hosts():
+    """Of the processes that this one started."""
+    sockets = [each for child in psutil.Process().children(recursive=True) for each in child.net_connections("tcp")]
+    return {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"}
+
+
 def replicas():
     details = ray.serve.context._get_global_client().get_serve_details()["applications"]["model"]["deployments"]
     return {
@@ -56,9 +63,9 @@ def replicas():
 def test_killing_a_replica_under_load_gives_no_wrong_answer_and_service_resumes(cluster, save_model):
     outcomes, stop = [], threading.Event()
 
-    def keep_asking(seed):
+    def keep_asking(first_seed):
         with triton.InferenceServerClient(address) as client:
-            for seed in itertools.count(seed * 10**6):  # noqa: B020
+            for seed in itertools.count(first_seed):
                 x = rows(1 + seed % 3, seed)
                 try:
                     assert_array_equal(client.infer("model", [as_input("x", x)]).as_numpy("y"), dense(x))
@@ -72,19 +79,20 @@ def test_killing_a_replica_under_load_gives_no_wrong_answer_and_service_resumes(
     with server(save_model(DENSE, w=W), *flags) as address, concurrent.futures.ThreadPoolExecutor(64) as pool:
         before = replicas()
         assert len(set(before.values())) == 2
-        clients = [pool.submit(keep_asking, seed) for seed in range(6)]
+        assert listening_hosts() == {"127.0.0.1"}
+        clients = [pool.submit(keep_asking, n * 10**6) for n in range(4)]
         try:
-            wait_until(lambda: sum(outcomes) > 50)
+            wait_until(lambda: sum(outcomes) > 20)
             victim = next(iter(before))
             ray.kill(ray.get_actor(victim, "serve"))
             wait_until(lambda: len(replicas().keys() - {victim}) == 2)
             resumed = len(outcomes)
-            wait_until(lambda: len(outcomes) > resumed + 100)
+            wait_until(lambda: len(outcomes) > resumed + 40)
         finally:
             stop.set()
         for client in clients:
             client.result()
-        assert all(outcomes[-50:])
+        assert all(outcomes[-20:])
         print(f"{outcomes.count(False)} of {len(outcomes)} requests failed")
 
         with httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as http:

@@ -6,8 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import ray
 from ray import serve
+from ray._common.network_utils import build_address
 from ray.exceptions import RayError
+from ray.serve._private import replica as ray_replica
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -98,10 +101,17 @@ def serving(bound: serve.Application, name: str, host: str, port: int, max_reque
             serve.shutdown()
 
 
+def _bind_to_own_node() -> None:
+    """Once a deployment is constructed, Ray opens its gRPC port on every interface, and no option says otherwise."""
+    add_port, own = ray_replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    ray_replica.add_port_to_grpc_server = lambda server, at: add_port(server, own if at == "[::]:0" else at)
+
+
 class Tally:
     """Adds up the replicas' metrics. Those of a replica that has died stay, so that no counter falls."""
 
     def __init__(self) -> None:
+        _bind_to_own_node()
         self._counts: dict[str, Counter[str]] = {}
 
     async def report(self, replica: str, counts: Counter[str]) -> Counter[str]:
@@ -111,6 +121,7 @@ class Tally:
 
 class Replica(Server):
     def __init__(self, shipment: Shipment, settings: Settings, tally: Any) -> None:
+        _bind_to_own_node()
         super().__init__(shipment.open(), settings)
         self._tally = tally
         self._identity = uuid.uuid4().hex
@@ -125,7 +136,10 @@ class Replica(Server):
         return total
 
     async def _keep_reporting(self) -> None:
+        reported: Counter[str] = Counter()
         while True:
             await asyncio.sleep(1)
             with contextlib.suppress(RayError):  # Ray restarts the tally, and the next report makes up for this one.
-                await self.total_counts()
+                if (counts := self.counts()) != reported:
+                    await self.total_counts()
+                    reported = counts
