@@ -32,7 +32,9 @@ def test_pytorch(tmp_path):
     assert tensorkiln.load(tmp_path / "block.kiln").inputs[0].optimum == (2, 128, 64)
 
 
-@pytest.mark.parametrize(("framework", "reference", "count"), [("tensorflow", "tensorflow", 2), ("paddle", "paddle3", 1)])
+@pytest.mark.parametrize(
+    ("framework", "reference", "count"), [("tensorflow", "tensorflow", 2), ("paddle", "paddle3", 1)]
+)
 def test_other_frameworks(reference_python, framework, reference, count):
     printed = run_example(f"from_{framework}.py", python=reference_python(reference))
     assert differences(printed) == pytest.approx([0] * count, abs=1e-5)

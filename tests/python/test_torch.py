@@ -81,6 +81,33 @@ def test_one_engine_serves_every_shape(device, builds, notes):
     assert (len(builds()), notes()) == (1, [])
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_pytorchs_own_layers(device, notes, norm_first):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first).to(device).eval()
+
+    def function(x, padding):
+        y = layer(x, src_key_padding_mask=padding)
+        return layer.self_attn(y, y, y, key_padding_mask=padding), layer.self_attn(y, y, y, need_weights=False)[0]
+
+    x, padding = torch.randn(2, 5, 16, device=device), torch.tensor([[0, 0, 0, 1, 1], [0] * 5], device=device).bool()
+    check(compiled(function)(x, padding), function(x, padding))
+    assert notes() == []
+
+
+def test_hidden_rows_literal_tensors_and_mixed_types(device, notes):
+    def function(x, visible):
+        y = functional.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], visible, enable_gqa=True)
+        y[..., 0] = 1
+        return y * torch.tensor([1.0, 2, 3, 4], device=device), visible.sum(0).clamp(0, 1.5)
+
+    x, visible = (
+        torch.randn(1, 4, 3, 4, device=device),
+        torch.tensor([[1, 1, 0], [0] * 3, [1, 0, 1]], device=device) > 0,
+    )
+    check(compiled(function)(x, visible), function(x, visible))
+    assert notes() == ["aten.clamp.default stays in PyTorch: PyTorch cannot export it for these types"]
+
+
 def test_channels_last_tensors_keep_their_layout(device, notes):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True)).to(device).eval()
     x = torch.randn(2, 3, 9, 7, device=device).to(memory_format=torch.channels_last)
@@ -92,6 +119,7 @@ def test_channels_last_tensors_keep_their_layout(device, notes):
 def test_what_cannot_be_converted_stays_in_pytorch_with_a_note(device, builds, notes):
     def function(x):
         y = torch.fft.fft(triple(x.sin() + 1)).abs()
+        y = torch.cond(y.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (y,)) * 2
         return torch.linalg.det(y[:, :4].reshape(-1, 2, 2)).cos() + y.flatten().sum(), y.flatten() * x.shape[0]
 
     fast = compiled(function, dynamic=True)
@@ -100,6 +128,7 @@ def test_what_cannot_be_converted_stays_in_pytorch_with_a_note(device, builds, n
         assert_close(fast(x), function(x), rtol=1e-4, atol=1e-3)
     assert builds()
     assert "tests.triple.default stays in PyTorch: PyTorch cannot export it to ONNX" in notes()
+    assert not any("aten.mul" in note for note in notes())
     assert any("complex64" in note for note in notes())
 
 

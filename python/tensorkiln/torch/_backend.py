@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._dynamo.exc import TorchDynamoException
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 
@@ -42,9 +43,15 @@ def backend(
         is_pure = frozen.is_pure and not mutated
         return frozen
 
+    inputs = [_without_gradient(value, context) for value in example_inputs]
     with _onnx.decompositions() as table:
-        inputs = [_without_gradient(value, context) for value in example_inputs]
-        forward = aot_module_simplified(module, inputs, freeze, decompositions=table)  # type: ignore[arg-type]
+        try:
+            forward = aot_module_simplified(module, inputs, freeze, decompositions=table)  # type: ignore[arg-type]
+        except TorchDynamoException:  # Dynamo's own signals, such as to trace again with a float held constant.
+            raise
+        except Exception as error:
+            log.warning("a graph stays in PyTorch, which cannot export it: %s", str(error).partition("\n")[0])
+            return module.forward
 
     results = [value_of(node) for node in module.graph.output_node().args[0]]  # type: ignore[arg-type, union-attr]
     differentiable = [isinstance(result, Tensor) and result.requires_grad for result in results]

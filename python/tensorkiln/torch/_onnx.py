@@ -20,10 +20,12 @@ from torch.export.exported_program import (
     _override_composite_implicit_decomp,
     _split_decomp_table_to_cia_and_python_decomp,
 )
-from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _ir_passes, _registration, _tensors
+from torch.onnx._internal.exporter import _core, _decomp, _ir_passes, _registration, _tensors
+from torch.onnx._internal.fx.passes import type_promotion
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
-from ._nodes import hint, is_size, memory_order, value_of
+from ._attention import DECOMPOSITIONS
+from ._nodes import hint, is_size, log, memory_order, value_of
 
 DTYPES = {torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64} | {
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -47,14 +49,31 @@ def _registry() -> Any:
 def decompositions() -> Iterator[dict[Any, Any]]:
     """While it lasts, tracing keeps whole what ONNX has, such as attention. The table decomposes the rest."""
     table = _decomp.create_onnx_friendly_decomposition_table(set(_decomp.get_onnx_implemented_overloads(_registry())))
+    del table[torch.ops.aten.lift_fresh.default]  # Tracing must see it, to find the tensors that a model makes.
+    table |= DECOMPOSITIONS
     composites, others = _split_decomp_table_to_cia_and_python_decomp(table)  # type: ignore[arg-type]
     with _override_composite_implicit_decomp(composites):
         yield others
 
 
+class _Promoter(type_promotion._TypePromotionInterpreter):
+    def _maybe_promote_node(self, node: fx.Node, rule: Any) -> fx.Node:
+        before = node.target, node.args, node.kwargs
+        try:
+            return super()._maybe_promote_node(node, rule)
+        except Exception:  # No overload takes the promoted operands.
+            node.target, node.args, node.kwargs = before
+            node.meta["mixes_types"] = True
+            return node
+
+
 def promote_types(module: fx.GraphModule) -> None:
-    """Spells out the casts that ATen implies and ONNX does not."""
-    _fx_passes.insert_type_promotion_nodes(module)
+    """Spells out the casts that ATen implies and ONNX does not. Nodes where that fails get `mixes_types` in `meta`."""
+    promotion = type_promotion.InsertTypePromotion(module)
+    promotion.interpreter = _Promoter(module, type_promotion.TypePromotionTable())
+    promotion.run()
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.lift_fresh_copy.default):
+        node.target = torch.ops.aten.clone.default
 
 
 def output_name(node: fx.Node) -> str:
@@ -86,6 +105,8 @@ class Model:
         operands = [each for node in members for each in node.all_input_nodes if each not in inside]
         for node in sorted(dict.fromkeys(operands), key=is_size):
             self._values[node.name] = self._add_operand(node, constants)
+            if node.target is operator.getitem:  # The exporter looks at the tuple first.
+                self._values.setdefault(node.all_input_nodes[0].name, None)
         self._add_members()
         for node in outputs:
             output = self._apply("Transpose", self._values[node.name], perm=memory_order(value_of(node)))
@@ -181,6 +202,7 @@ class Model:
                     node_name_to_local_functions={},
                 )
             except Exception:  # The exporter's functions raise whatever they like.
+                log.debug("%s cannot be exported", node.target, exc_info=True)
                 reasons[node] = "PyTorch cannot export it to ONNX"
                 self._values[node.name] = self._stand_in(value_of(node))
         if reasons:

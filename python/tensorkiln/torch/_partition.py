@@ -57,6 +57,10 @@ def _objection(node: fx.Node, device: torch.device) -> str | None:
         return "it draws random numbers" if is_random(node) else "it has side effects"
     if is_size(node) and not free_unbacked_symbols(value_of(node)):
         return None
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return "it holds a graph of its own"
+    if node.meta.get("mixes_types"):
+        return "PyTorch cannot export it for these types"
     operands = node.all_input_nodes
     for tensor in (tensor for each in (node, *operands) for tensor in tensors_of(each)):
         if tensor.dtype not in _onnx.DTYPES or tensor.layout != torch.strided:
