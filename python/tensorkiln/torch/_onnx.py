@@ -199,7 +199,7 @@ class Model:
                     constant_farm=shared_constants,
                     registry=_registry(),
                     opset=self._opset,
-                    node_name_to_local_functions={},
+                    node_name_to_local_functions=self._values,  # Where it looks for literal tensors.
                 )
             except Exception:  # The exporter's functions raise whatever they like.
                 log.debug("%s cannot be exported", node.target, exc_info=True)
