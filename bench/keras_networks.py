@@ -1,4 +1,4 @@
-"""Keras networks with seeded weights and dynamic sizes. Each comes with inputs at several shapes, the typical one first."""
+"""Keras networks with seeded weights and dynamic sizes. Each has inputs of several shapes, the typical one first."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -63,7 +63,7 @@ NETWORKS: dict[str, Callable[[], Network]] = {
 
 
 def export(network: Callable[[], Network], folder: str) -> list[dict[str, NDArray[Any]]]:
-    """Writes a SavedModel, and gives its feeds. Fresh batch norms and biases would change nothing, so they get values."""
+    """Writes a SavedModel, and gives its feeds. Fresh batch norms and biases would do nothing, so they get values."""
     keras.utils.set_random_seed(0)
     random = np.random.default_rng(0)
     model, inputs = network()

@@ -82,7 +82,15 @@ Engine::Engine(const std::string& path, bool is_engine_file, Facilities faciliti
     : facilities_(std::move(facilities)) {
   if (is_engine_file) {
     for (EngineFile& file : with_alternatives(EngineFile::read(path))) {
-      add_variant(std::move(file));
+      if (file.options.erase(kUnbuilt) == 0 || !file.profiles.empty() || !facilities_.options.profiles.empty()) {
+        add_variant(std::move(file));
+        continue;
+      }
+      const std::unique_ptr<Graph> graph = file.graph();
+      const Signature signature(*graph);
+      inputs_ = signature.inputs();
+      outputs_ = signature.outputs();
+      unbuilt_ = std::move(file);
     }
   } else {
     build_from_model(path);
@@ -155,6 +163,7 @@ std::shared_ptr<const Variant> Engine::main() const {
 
 std::shared_ptr<const Variant> Engine::required_main() const {
   if (std::shared_ptr<const Variant> variant = main()) return variant;
+  if (unbuilt_) fail("the engine waits for shapes to tune for. Give it a profile or a sample, or run it first");
   const auto& [input, need] = *needs_.begin();
   fail("input \"{}\": the graph depends on its {}, so there is none yet. Give it a {}sample, or run the engine first",
        input,
@@ -166,7 +175,8 @@ std::shared_ptr<const Variant> Engine::required_main() const {
 
 Precision Engine::precision() const {
   const std::shared_ptr<const Variant> variant = main();
-  return variant ? variant->file().precision : facilities_.options.precision.value_or(Precision::FP32);
+  return variant ? variant->file().precision
+                 : facilities_.options.precision.value_or(unbuilt_ ? unbuilt_->precision : Precision::FP32);
 }
 
 std::shared_ptr<const Variant> Engine::find_variant(const Example& example) const {
@@ -192,14 +202,14 @@ std::shared_ptr<const Variant> Engine::variant_for(const Request& request) const
 
   const std::lock_guard lock(building_);
   if (std::shared_ptr<const Variant> variant = find_variant(example)) return variant;
-  if (!source_) {
+  if (!source_ && !unbuilt_) {
     std::vector<std::string> cases;
     for (const auto& variant : variants()) cases.push_back(to_string(variant->file().assumptions));
     fail("the engine file has graphs only for {}. Compile the model with samples of these inputs too",
          join(cases, "; "));
   }
   if (backend()->is_capturing(request.stream)) fail("these inputs need a build. Run them once before the capture");
-  return add_variant(source_->import(facilities_.options, example), &example);
+  return add_variant(unbuilt_ ? *unbuilt_ : source_->import(facilities_.options, example), &example);
 }
 
 void Engine::save(const std::string& path) const {

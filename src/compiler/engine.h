@@ -16,6 +16,8 @@ namespace kiln {
 class Engine {
  public:
   static constexpr size_t kMostVariants = 16;
+  /// An engine file with this option and no profile is built at its first run, for the shapes of that.
+  static constexpr const char* kUnbuilt = "unbuilt";
 
   /// Takes a model or an engine file.
   static std::unique_ptr<Engine> compile(const std::string& path, const EngineOptions& options);
@@ -59,6 +61,7 @@ class Engine {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   Needs needs_;  // What is missing for a first variant.
+  std::optional<EngineFile> unbuilt_;
 
   mutable std::mutex building_;   // Guards the next two, and is held while a variant is built.
   std::optional<Source> source_;  // If further variants can be built.

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "compiler/engine.h"
 #include "compiler/formats.h"
 #include "compiler/profiles.h"
 #include "import/tensorflow/rewrite.h"
@@ -131,6 +132,7 @@ GraphDefConversion convert_graph_def(std::string_view graph_def, tensorflow::Par
     EngineFile file = EngineFile::from_graph(*segment.graph);
     file.precision = options.precision.value_or(Precision::FP32);
     file.profiles = profiles_for(engine.inputs, profiles);
+    file.options[Engine::kUnbuilt] = "1";
     file.write(engine.path);
   }
   for (size_t node = 0; node < topology.nodes.size(); ++node) {

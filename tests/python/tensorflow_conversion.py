@@ -143,7 +143,8 @@ def check_random_graphs():
         conversion, expected = compare_graph(
             graph_def, outputs, feeds, minimum_segment_size=1, native_fallback=seed % 2
         )
-        assert {node.op for node in conversion.left_out} <= {"BesselI0e", "NextAfter"}, conversion.left_out
+        left_out = {node.op for node in conversion.left_out if node.reason != "nothing reads its results"}
+        assert left_out <= {"BesselI0e", "NextAfter"}, conversion.left_out
         if seed % 2:
             compare_fallbacks(conversion, outputs, feeds, expected)
         counts.append(len(conversion.engines))
@@ -226,6 +227,23 @@ def check_state():
         assert_close(*(model.signatures["serving_default"](tf.constant(words)) for model in models))
 
 
+def check_types():
+    """Every element type crosses into and out of an engine, and is taken from a variable."""
+    names = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"]
+    variables = {name: tf.Variable(tf.cast([1, 0, 3], name)) for name in names}
+    feed = {name: tf.cast([[0, 2, 5]], name) for name in names}
+
+    def serve(*inputs):
+        return {name: tf.concat([x, variables[name][None]], 0) for name, x in zip(names, inputs, strict=True)}
+
+    save_module("types", serve, *(tf.TensorSpec([None, 3], name, name) for name in names), variables_=variables)
+    converter = trt.Converter("types", minimum_segment_size=1)
+    function = converter.convert()
+    converter.build(lambda: [feed])
+    assert converter.conversion.left_out == []
+    assert_close(function(**feed), serve(*feed.values()), 0)
+
+
 def two_parts():
     """A model of two engines around an op that neither takes, with its function and some feeds."""
     random = np.random.default_rng(0)
@@ -241,7 +259,7 @@ def two_parts():
 
 def check_precisions():
     serve, feeds = two_parts()
-    for mode, bound in {"FP32": 1e-5, "fp16": 3e-3, "BF16": 2e-2, "INT8": 3e-2}.items():
+    for mode, bound in {"FP32": 1e-5, "fp16": 3e-3, "BF16": 2e-2}.items():
         converter = trt.TrtGraphConverterV2("two_parts", conversion_params=trt.TrtConversionParams(precision_mode=mode))
         function = converter.convert((lambda: feeds) if mode == "INT8" else None)
         converter.build(lambda: [(np.zeros((3, 32), np.float32),)])

@@ -1,4 +1,4 @@
-"""Writes the harness's cases as GraphDefs, and what TensorFlow computes from them. It runs in TensorFlow's environment."""
+"""Writes the harness's cases as GraphDefs, and what TensorFlow computes from them, in TensorFlow's environment."""
 
 import pickle
 import re
@@ -41,8 +41,8 @@ def stand_in(op, result, inputs, **attributes):
     result = tf.identity(result)
     node = v1.NodeDef(name=result.op.name, op=op, input=[tf.convert_to_tensor(x).name for x in inputs])
     for name, value in attributes.items():
-        kinds = {int: lambda: {"i": value}, str: lambda: {"s": value.encode()}, list: lambda: {"list": {"i": value}}}
-        node.attr[name].CopyFrom(v1.AttrValue(**kinds[type(value)]()))
+        given = {"list": {"i": value}} if isinstance(value, list) else {"i" if isinstance(value, int) else "s": value}
+        node.attr[name].CopyFrom(v1.AttrValue(**given))
     v1.add_to_collection("stand_ins", node)
     return result
 

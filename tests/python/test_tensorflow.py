@@ -79,6 +79,12 @@ def test_attention_encoder(models, device):
     assert (ops["attention"], ops["normalize"], ops["gelu"], ops["transpose"]) == (2, 4, 2, 0)
 
 
+def test_recurrent_layers_are_steps_of_their_own(models, device):
+    assert [ops_in(check(models / "lstm", device))[op] for op in ("recur", "loop")] == [4, 0]
+    ops = ops_in(check(models / "recurrences", device))
+    assert (ops["recur"], ops["loop"]) == (6, 1), "only the cell with an unusual activation stays a loop"
+
+
 @pytest.mark.parametrize("name", ["version_1", "nested"])
 def test_saved_model(models, device, name):
     check(models / name, device)

@@ -29,3 +29,12 @@ def test_operator(tensorflow, variant, device):
         assert ops_in(engine)["transpose"] == 0
 
 
+def test_every_converter_has_a_case_and_is_documented(tensorflow):
+    sources = "".join(path.read_text() for path in (ROOT / "src" / "import" / "tensorflow").glob("*.cpp"))
+    tables = "".join(re.findall(r"Operator kOperators\[\] = \{(.*?)\n\};", sources, re.DOTALL))
+    converters = set(re.findall(r'\{"(\w+)",', tables))
+    in_cases = set((written(tensorflow, True) / "quick_operators.ops").read_text().split())
+    nested = (tensorflow.small_models() / "nested" / "saved_model.pb").read_bytes()
+    assert {op for op in converters - in_cases if f"\x12{chr(len(op))}{op}".encode() not in nested} == set()
+    assert converters - set(re.findall(r"\w+", (ROOT / "docs" / "tensorflow.md").read_text())) == set()
+    assert len(converters) > 150

@@ -43,8 +43,8 @@ class Signature:
     def values(self) -> dict[str, Any]:
         """Of the captures that an engine could hold as weights."""
         tensors = self.captures | self.variables
-        numeric = {name: each for name, each in tensors.items() if each.dtype.is_floating or each.dtype.is_integer}
-        return {name: np.asarray(each) for name, each in numeric.items()}
+        held = {name: each for name, each in tensors.items() if each.dtype.is_numeric or each.dtype.is_bool}
+        return {name: np.asarray(each) for name, each in held.items() if not each.dtype.is_complex}
 
     def dependencies(self, graph_def: Any) -> list[Any]:
         """The objects that a SavedModel must hold for that graph to run."""

@@ -21,10 +21,7 @@ std::unique_ptr<Graph> import_model(const Model& model, const MappedFile& file, 
   Blockers blockers;
   Translator translator(
       *graph, flow, variables, &file,
-      [&](Site site, const std::string& reason) {
-        blockers.attempt(to_string(site.origin()), [&] { fail("{}", reason); });
-      },
-      hints);
+      [&](Site site, const auto& work) { return blockers.attempt(to_string(site.origin()), work); }, hints);
   for (const Port& input : model.inputs) {
     blockers.attempt(format("input \"{}\"", input.name), [&] {
       const Edge edge = flow.find(input.tensor);

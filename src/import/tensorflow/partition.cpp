@@ -203,9 +203,7 @@ std::pair<DType, Integers> Partition::type_of(size_t reader, size_t input) const
 /// A node that fails is at once treated as lying outside, so that one round finds the failures that follow it too.
 void Partition::import(size_t position) {
   Segment& segment = segments_[position];
-  Translator translator(*segment.graph, flow_, variables_, nullptr, [&](Site site, const std::string& reason) {
-    refuse(topology_.position_of(site), site.frame == &flow_.main() ? reason : format("{}: {}", site.origin(), reason));
-  });
+  Translator translator(*segment.graph, flow_, variables_, nullptr, std::bind_front(&Partition::attempt, this));
   translator.leave_switches_to_tensorflow();
 
   const auto is_inside = [&](Wire wire) { return segment_of(wire.node) == position || is_constant_[wire.node]; };
@@ -220,7 +218,7 @@ void Partition::import(size_t position) {
   for (const Wire wire : wanted) {
     if (segment.computed.empty() || segment.computed.back() != wire.node) segment.computed.push_back(wire.node);
     if (is_constant_[wire.node]) continue;
-    try {
+    attempt(topology_.nodes[wire.node].site, [&] {
       const std::vector<Wire>& inputs = topology_.nodes[wire.node].inputs;
       for (size_t index = 0; index < inputs.size(); ++index) {
         if (is_constant_[inputs[index].node] || ready.contains(inputs[index])) continue;
@@ -233,24 +231,27 @@ void Partition::import(size_t position) {
         ready.insert(wire);
         ranks_[wire] = value.rank();
       }
-    } catch (const Failure& failure) {
-      refuse(wire.node, failure.what());
-    }
+    });
   }
   for (const Wire output : segment.outputs) {
     const Edge edge = topology_.edge(output);
     const int64_t type = declared_type(edge) != 0 ? declared_type(edge) : float_type_of(*edge.site.node);
-    try {
-      if (ready.contains(output)) translator.add_output(edge, topology_.name(output), type);
-    } catch (const Failure& failure) {
-      refuse(output.node, failure.what());
-    }
+    if (ready.contains(output)) attempt(edge.site, [&] { translator.add_output(edge, topology_.name(output), type); });
   }
   if (segment.outputs.empty()) {
     for (const size_t member : segment.members) refuse(member, "nothing reads its results");
   }
   segment.graph->set_origin({});
   segment.graph->erase_dead();
+}
+
+bool Partition::attempt(Site site, const std::function<void()>& work) try {
+  work();
+  return true;
+} catch (const std::exception& error) {
+  refuse(topology_.position_of(site),
+         site.frame == &flow_.main() ? error.what() : format("{}: {}", site.origin(), error.what()));
+  return false;
 }
 
 void Partition::refuse(size_t node, const std::string& reason) {

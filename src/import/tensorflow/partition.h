@@ -1,6 +1,8 @@
 // Cuts a GraphDef into the segments that become engines, and the nodes that stay in TensorFlow.
 #pragma once
 
+#include <functional>
+
 #include "import/segmenter.h"
 #include "import/tensorflow/topology.h"
 #include "import/tensorflow/variables.h"
@@ -52,6 +54,8 @@ class Partition {
   std::optional<Integers> shape_of(Wire wire) const;
   std::optional<size_t> rank_of(Wire wire) const;
   std::pair<DType, Integers> type_of(size_t reader, size_t input) const;
+  /// If the work throws, refuses the node or the one that calls its function.
+  bool attempt(Site site, const std::function<void()>& work);
   void refuse(size_t node, const std::string& reason);
 
   Model model_;

@@ -57,12 +57,7 @@ Translator::Result Translator::evaluate(Edge root) {
     const Edge edge = scope.stack.back();
     const size_t height = scope.stack.size();
     Result& result = scope.results.try_emplace(edge, Result{Result::Pending}).first->second;
-    try {
-      if (result.state == Result::Pending) result = compute(edge);
-    } catch (const std::exception& error) {
-      report_(edge.site, error.what());
-      result = {};
-    }
+    if (result.state == Result::Pending && !attempt_(edge.site, [&] { result = compute(edge); })) result = {};
     if (scope.stack.size() == height) scope.stack.pop_back();
   }
   return need(root);
@@ -74,7 +69,7 @@ Translator::Result Translator::need(Edge edge) {
     const auto found = scope->results.find(edge);
     if (found == scope->results.end()) continue;
     if (found->second.state != Result::Pending) return {found->second.state, capture(graph(), found->second.value)};
-    report_(edge.site, std::string(kOldControlFlow));
+    attempt_(edge.site, [] { fail("{}", kOldControlFlow); });
     return {};
   }
   scopes_.back().stack.push_back(edge);

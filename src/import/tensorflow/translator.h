@@ -16,15 +16,16 @@ bool is_known(std::string_view op);
 
 class Translator {
  public:
-  using Report = std::function<void(Site, const std::string& reason)>;
+  /// Does the work for a node. If that throws, it reports why and returns false.
+  using Attempt = std::function<bool(Site, const std::function<void()>& work)>;
 
   /// Constants may alias `file`, if there is one.
-  Translator(Graph& graph, Flow& flow, Variables& variables, const MappedFile* file, Report report,
+  Translator(Graph& graph, Flow& flow, Variables& variables, const MappedFile* file, Attempt attempt,
              InputHints hints = {})
       : flow_(flow),
         variables_(variables),
         file_(file),
-        report_(std::move(report)),
+        attempt_(std::move(attempt)),
         symbols_(std::move(hints)),
         scopes_{Scope{graph}} {}
 
@@ -84,7 +85,7 @@ class Translator {
   Flow& flow_;
   Variables& variables_;
   const MappedFile* file_;
-  Report report_;
+  Attempt attempt_;
   bool follows_switches_ = true;
   Symbols symbols_;
   Weights weights_;
