@@ -38,6 +38,7 @@ def cases() -> dict[str, tuple[str, dict[str, NDArray[Any]], dict[str, Any]]]:
         "TopK, 4 of 64 in 4,096 rows": (top_k, {"x": normal(4096, 64)}, {"k": [4]}),
         "NMS, 10,000 boxes": (suppress, {"b": boxes(10_000)[None], "s": normal(1, 1, 10_000) + 5}, limits),
         "NMS, 8,400 boxes in 80 classes": (suppress, {"b": boxes(8400)[None], "s": normal(1, 80, 8400) / 11}, limits),
+        "CumSum, 150,000": ("y = CumSum(x, axis)", {"x": normal(1, 150_000)}, {"axis": 1}),
         "Unique, 1,000,000": ("y, i, j, n = Unique(x)", {"x": RANDOM.integers(0, 50_000, 1_000_000)}, {}),
         "ScatterND add, 100,000 rows of 64": (
             'y = ScatterND<reduction="add">(x, i, u)',

@@ -23,6 +23,18 @@ Value mixed(Value bits) {
   return binary(Op::Differ, bits, bits / 0x1p27) * word(graph, 0x94d049bb133111eb);
 }
 
+Value random_words(Value seed, const Shape& shape) {
+  const Value counters = cast(iota(seed.graph(), product(shape)), DType::U64) * word(seed.graph(), 0x9e3779b97f4a7c15);
+  return reshape(mixed(counters + mixed(seed + 1)), shape);
+}
+
+/// The highest bits, as many as the type holds, after the point.
+Value fraction_of(Value words, DType dtype) {
+  if (!is_float(dtype)) fail("random numbers are floats, not {}", dtype);
+  const int bits = dtype == DType::F64 ? 53 : 24;
+  return cast(cast(words / std::ldexp(1, 64 - bits), DType::I64), dtype) * std::ldexp(1, -bits);
+}
+
 }  // namespace
 
 Value random_seed(Graph& graph, std::optional<int64_t> given) {
@@ -30,18 +42,15 @@ Value random_seed(Graph& graph, std::optional<int64_t> given) {
 }
 
 Value random_uniform(Value seed, const Shape& shape, DType dtype) {
-  if (!is_float(dtype)) fail("random numbers are floats, not {}", dtype);
-  Graph& graph = seed.graph();
-  const Value counters = cast(iota(graph, product(shape)), DType::U64) * word(graph, 0x9e3779b97f4a7c15);
-  const int bits = dtype == DType::F64 ? 53 : 24;
-  const Value high = mixed(counters + mixed(seed + 1)) / std::ldexp(1, 64 - bits);
-  return reshape(cast(high, dtype) * std::ldexp(1, -bits), shape);
+  return fraction_of(random_words(seed, shape), dtype);
 }
 
-// Box and Muller's transform.
+// Box and Muller's transform. One word has the bits for both of its draws in f32.
 Value random_normal(Value seed, const Shape& shape, DType dtype) {
-  const Value radius = sqrt(log(1 - random_uniform(seed, shape, dtype)) * -2);
-  return radius * unary(Op::Cos, random_uniform(invert(seed), shape, dtype) * (2 * std::numbers::pi));
+  const Value words = random_words(seed, shape);
+  const Value others = dtype == DType::F32 ? words * 0x1p24 : random_words(invert(seed), shape);
+  const Value radius = sqrt(log(1 - fraction_of(words, dtype)) * -2);
+  return radius * unary(Op::Cos, fraction_of(others, dtype) * (2 * std::numbers::pi));
 }
 
 Value random_classes(Value seed, Value logits, const Size& count) {

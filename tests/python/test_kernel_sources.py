@@ -33,7 +33,7 @@ def count_compiled(model, precision, capability, sizes=()):
     return int(re.search(r"compiled (\d+) kernels", result.stdout)[1])
 
 
-@pytest.mark.parametrize("capability", MAIN_CAPABILITIES)
+@pytest.mark.parametrize("capability", [90, pytest.param(75, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("variant", OPERATORS, ids=str)
 def test_operator(variant, capability, save_model):
     sizes = [f"{name}={size}" for name, size in SIZES[0].items()]

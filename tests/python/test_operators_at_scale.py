@@ -43,6 +43,16 @@ def test_suppresses_thousands_of_boxes(limit, build, random):
     assert_matches(build(model).run(feed)["y"], reference_session(model).run(None, feed)[0])
 
 
+def test_sums_and_multiplies_along_long_lines(build, random):
+    engine = build(
+        "g (int64[R,N,2] x) => (s, p) <int64 axis = {1}> { s = CumSum(x, axis) p = CumProd(x, axis) }", opset=26
+    )
+    for length in (70, 1024, 50_001):
+        x = random.integers(-3, 3, (3, length, 2)) * 2 + 1
+        outputs = engine.run({"x": x})
+        np.testing.assert_array_equal([outputs["s"], outputs["p"]], [x.cumsum(1), x.cumprod(1)])
+
+
 def test_a_scatter_adds_in_the_order_of_its_updates(build, random):
     engine = build('g (float[R,3] x, int64[U,1] i, float[U,3] u) => (y) { y = ScatterND<reduction="add">(x, i, u) }')
     x, updates = np.ones((50, 3), np.float32), random.standard_normal((20_000, 3), np.float32)

@@ -4,8 +4,9 @@ outputs = tensorkiln.onnx.backend.prepare(onnx.load("model.onnx"), "CUDA").run([
 """
 
 import functools
-import math
+import shutil
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,47 +19,17 @@ from onnx.backend import base
 
 import tensorkiln
 
-_MOST_AXES = 16
-_MOST_ENGINES = 16
-
-
-def _build(model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> tensorkiln.Engine:
-    # The engine maps the file, and the mapping outlives the name.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        onnx.save(model, path)
-        return tensorkiln.compile(path, device.lower(), **options)
-
-
-def _may_hold_axes(declared: onnx.ValueInfoProto) -> bool:
-    tensor = declared.type.tensor_type
-    is_short = len(tensor.shape.dim) <= 1 and math.prod(axis.dim_value for axis in tensor.shape.dim) <= _MOST_AXES
-    return is_short and tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
-
 
 class PreparedModel(base.BackendRep):
-    """An engine needs axes to be fixed, so a model that takes them as inputs gets an engine for each value."""
-
     def __init__(self, model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> None:
         weights = {weight.name for weight in model.graph.initializer}
-        self._inputs = [declared for declared in model.graph.input if declared.name not in weights]
+        self._inputs = [declared.name for declared in model.graph.input if declared.name not in weights]
         self._outputs = [declared.name for declared in model.graph.output]
-        self._fixed: list[str] = []
-
-        @functools.lru_cache(_MOST_ENGINES)
-        def engine_for(*tensors: bytes) -> tensorkiln.Engine:
-            settled = onnx.ModelProto()
-            settled.CopyFrom(model)
-            settled.graph.initializer.extend(map(onnx.TensorProto.FromString, tensors))
-            return _build(settled, device, options)
-
-        self._engine_for = engine_for
-        try:
-            engine_for()
-        except tensorkiln.Error as error:
-            self._fixed = [declared.name for declared in self._inputs if _may_hold_axes(declared)]
-            if not self._fixed or "must be known when" not in str(error):
-                raise
+        # An engine reads its model again for inputs that need another graph, so the file lasts as long as we do.
+        folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        self._engine = tensorkiln.compile(path, device.lower(), **options)
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
         """Takes a dict by name, a list in the model's order, or the one input. Gives a tuple that takes names too."""
@@ -66,12 +37,8 @@ class PreparedModel(base.BackendRep):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(listed) != len(self._inputs):
                 raise tensorkiln.Error(f"the model takes {len(self._inputs)} inputs, but is given {len(listed)}")
-            inputs = {declared.name: array for declared, array in zip(self._inputs, listed, strict=True)}
-        if missing := [name for name in self._fixed if name not in inputs]:
-            raise tensorkiln.Error(f'the input "{missing[0]}" is missing')
-        fixed = [onnx.numpy_helper.from_array(np.asarray(inputs[name]), name) for name in self._fixed]
-        engine = self._engine_for(*(tensor.SerializeToString() for tensor in fixed))
-        outputs = engine.run({name: array for name, array in inputs.items() if name not in self._fixed}, **options)
+            inputs = dict(zip(self._inputs, listed, strict=True))
+        outputs = self._engine.run(inputs, **options)
         return base.namedtupledict("Outputs", self._outputs)(*(_as_array(outputs[name]) for name in self._outputs))
 
 
@@ -121,7 +88,7 @@ class Backend(base.Backend):
 def _is_usable(device: str) -> bool:
     port = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [])
     try:
-        _build(helper.make_model(helper.make_graph([], "empty", [port], [port])), device, {})
+        PreparedModel(helper.make_model(helper.make_graph([], "empty", [port], [port])), device, {})
     except tensorkiln.Error:
         return False
     return True

@@ -35,20 +35,49 @@ T running_sum(T value, T& total) {
 __forceinline__ int64_t grid_thread() { return int64_t(blockIdx.x) * kSequenceThreads + threadIdx.x; }
 __forceinline__ int64_t grid_threads() { return int64_t(gridDim.x) * kSequenceThreads; }
 
+/// One long line, by a block whose threads each take `Run` neighbours at a time.
+template <bool Multiplies, int Run, typename In, typename Out>
+void sum_line(const In* input, Out* output, int64_t length, int64_t stride) {
+  using Sum = decltype(widen(In{}));
+  __shared__ Sum before[kSequenceThreads + 1];
+  Sum total = Multiplies;
+  for (int64_t first = 0; first < length; first += kSequenceThreads * Run) {
+    const int64_t own = first + threadIdx.x * Run;
+    Sum sums[Run], last = Multiplies;
+#pragma unroll
+    for (int step = 0; step < Run; ++step) {
+      sums[step] =
+          accumulate<Multiplies>(last, own + step < length ? widen(input[(own + step) * stride]) : Sum(Multiplies));
+    }
+    if (threadIdx.x == 0) before[0] = total;
+    const Sum through = running_sum<Sum, Multiplies>(last, total);
+    before[threadIdx.x + 1] = through;
+    __syncthreads();
+#pragma unroll
+    for (int step = 0; step < Run; ++step) {
+      const Sum sum[] = {accumulate<Multiplies>(sums[step], before[threadIdx.x])};
+      if (own + step < length) store(output + (own + step) * stride, sum);
+    }
+  }
+}
+
 /// Sums along the middle axis of [outer, length, inner]: a block for each line if they are long or few, else a thread.
 template <bool Multiplies, typename In, typename Out>
 void cumulative_sum(const In* input, Out* output, int64_t outer, int64_t length, int64_t inner) {
-  using Sum = decltype(widen(In{}));
   const bool by_block = (length >= 64 && inner < 32) || outer * inner <= gridDim.x;
   for (int64_t line = by_block ? blockIdx.x : grid_thread(); line < outer * inner;
        line += by_block ? gridDim.x : grid_threads()) {
     const int64_t start = line / inner * length * inner + line % inner;
-    Sum total = Multiplies;
-    for (int64_t first = 0; first < length; first += by_block ? kSequenceThreads : 1) {
-      const int64_t place = first + (by_block ? threadIdx.x : 0);
-      const Sum value = place < length ? widen(input[start + place * inner]) : Sum(Multiplies);
-      const Sum sum[] = {by_block ? running_sum<Sum, Multiplies>(value, total) : accumulate<Multiplies>(total, value)};
-      if (place < length) store(output + start + place * inner, sum);
+    if (by_block && length > 4 * kSequenceThreads) {
+      sum_line<Multiplies, 16>(input + start, output + start, length, inner);
+    } else if (by_block) {
+      sum_line<Multiplies, 1>(input + start, output + start, length, inner);
+    } else {
+      decltype(widen(In{})) total[] = {Multiplies};
+      for (int64_t place = start; place < start + length * inner; place += inner) {
+        accumulate<Multiplies>(total[0], widen(input[place]));
+        store(output + place, total);
+      }
     }
   }
 }
