@@ -7,7 +7,7 @@ endif()
 set(CMAKE_BUILD_RPATH ${KILN_CUDA_RPATH})
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.h)
-foreach(shared ordering roi_bins scalar)
+foreach(shared ordering phase roi_bins scalar)
   list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/base/${shared}.h)
 endforeach()
 add_custom_command(
