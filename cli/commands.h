@@ -24,6 +24,12 @@ struct Settings {
   int threads = 0;
   std::optional<std::string> cache_dir;
 
+  // Low precision.
+  std::vector<std::string> samples, keep_fp32;
+  std::string calibration, calibration_table;
+  double tolerance = 0;
+  bool verifies = false;  ///< Whether `tolerance` is that of `verify` too.
+
   // Inputs.
   std::vector<std::string> inputs;
   std::map<std::string, std::string> raw_inputs;  ///< Files that hold only the elements.
@@ -58,6 +64,7 @@ void build(const Settings& settings);
 void run(const Settings& settings);
 void bench(const Settings& settings);
 void inspect(const Settings& settings);
+void verify(const Settings& settings);
 void doctor(const Settings& settings);
 /// `inspect --html`
 void write_page(const Settings& settings);

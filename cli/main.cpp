@@ -23,7 +23,12 @@ CLI::App& add_command(CLI::App& app, Settings& settings, const char* name, void 
   command.add_option("model", settings.path, "A model (ONNX, Paddle or TensorFlow) or an engine file")->required();
   add_shared(command, settings);
   command.add_option("-p,--precision", settings.precision,
-                     "fp32, tf32, fp16 or bf16; by default an engine's own, else fp32");
+                     "fp32, tf32, fp16, bf16, int8, fp8 or auto; by default an engine's own, else fp32");
+  command.add_option("--samples", settings.samples, "NAME=FOLDER of .npy files, for int8, fp8 and auto; once for each input")->allow_extra_args(false);
+  command.add_option("--keep-fp32", settings.keep_fp32, "A node's name, a pattern with *, or op:Conv; repeatable")->allow_extra_args(false);
+  command.add_option("--tolerance", settings.tolerance, "The relative error allowed, for auto and for verify")->check(CLI::PositiveNumber.description(""));
+  command.add_option("--calibration", settings.calibration, "minmax (the default), entropy or percentile[:99.99]");
+  command.add_option("--calibration-table", settings.calibration_table, "Written after calibrating, or read in its place");
   const auto add_shapes = [&settings](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) add_shape(text, settings);
   };
@@ -93,6 +98,10 @@ void add_commands(CLI::App& app, Settings& settings) {
   inspecting.add_option("--html", settings.html, "Time each step, and write a page with the graph, times and memory");
   add_inputs(inspecting, settings);
   inspecting.footer("Example: tensorkiln inspect model.onnx -p fp16 --html report.html");
+
+  CLI::App& verifying = add_command(app, settings, "verify", verify, "Compare with the reference, on made-up inputs where none are given");
+  add_inputs(verifying, settings);
+  verifying.footer("Example: tensorkiln verify model.onnx -p fp16 -i x=pictures.npy");
 
   // For the list of commands alone: `main` hands it to Python.
   app.add_subcommand("serve", "Serve over HTTP with the Open Inference Protocol, on Ray");

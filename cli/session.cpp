@@ -10,6 +10,8 @@
 #include <mutex>
 #include <random>
 
+#include "precision.h"
+
 namespace kiln::cli {
 namespace {
 
@@ -67,14 +69,21 @@ Engine open_engine(const Settings& settings) {
     }
     profiles.push_back({listed.data(), listed.size()});
   }
-  return Engine::compile(settings.path, {.device = settings.device.c_str(),
+  Options options{.device = settings.device.c_str(),
                                          .precision = settings.precision.empty() ? nullptr : settings.precision.c_str(),
                                          .profiles = profiles.data(),
                                          .profile_count = profiles.size(),
                                          .threads = settings.threads,
                                          .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
                                          .log = print_log,
-                                         .log_user = &least});
+                                         .log_user = &least};
+  PrecisionOptions precision(settings, options);  // NOLINT(misc-const-correctness): its stream of samples changes it.
+  try {
+    return Engine::compile(settings.path, options);
+  } catch (const Error&) {
+    precision.check_stream();
+    throw;
+  }
 }
 
 }  // namespace

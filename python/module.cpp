@@ -34,6 +34,12 @@ void refit(PythonEngine& self, nb::handle weights) {
 }
 
 /// `shapes` stand for inputs of which only the shape is given.
+nb::tuple verify(const PythonEngine& self, nb::handle inputs, double tolerance) {
+  const Arguments arguments(self.engine.inputs(), inputs, nb::none(), std::nullopt);
+  const Verdict verdict = unlocked([&] { return self.engine.verify(arguments.inputs(), tolerance); });
+  return nb::make_tuple(verdict.passed, decode(verdict.report));
+}
+
 int64_t memory(const PythonEngine& self, nb::handle inputs, const std::vector<std::pair<std::string, Sizes>>& shapes) {
   const Arguments arguments(self.engine.inputs(), inputs, nb::none(), std::nullopt);
   std::vector<Array> arrays = arguments.inputs();
@@ -71,10 +77,15 @@ void bind_engine(nb::module_& module) {
       .def(
           "__init__",
           [](PythonEngine* self, const nb::bytes& path, bool engine_only, const nb::dict& keywords) {
-            const PythonOptions options(keywords);
+            PythonOptions options(keywords);  // NOLINT(misc-const-correctness): its stream of samples changes it.
             const auto build = engine_only ? Engine::load : Engine::compile;
             const std::string text = to_path(path);
-            new (self) PythonEngine(unlocked([&] { return build(text, options.get()); }), options.allocator());
+            try {
+              new (self) PythonEngine(unlocked([&] { return build(text, options.get()); }), options.allocator());
+            } catch (const Error&) {
+              options.check_stream();
+              throw;
+            }
           },
           "path"_a, "engine_only"_a, "options"_a)
       .def("run", run, "inputs"_a.none(), nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none(),
@@ -87,6 +98,10 @@ void bind_engine(nb::module_& module) {
           "device", [](const PythonEngine& self) { return self.engine.device(); }, "\"cpu\" or \"cuda:N\".")
       .def_prop_ro("precision", [](const PythonEngine& self) { return self.engine.precision(); })
       .def("_profile", profile, "inputs"_a.none(), "stream"_a.none())
+      .def_prop_ro(
+          "precision_report", [](const PythonEngine& self) { return decode(self.engine.precision_report()); },
+          "What the precision \"auto\" measured, and which nodes it kept wide.")
+      .def("_verify", verify)
       .def("_memory", memory)
       .def("_ports", [](const PythonEngine& self,
                         bool outputs) { return to_rows(outputs ? self.engine.outputs() : self.engine.inputs()); })

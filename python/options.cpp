@@ -64,6 +64,12 @@ PythonOptions::PythonOptions(nb::dict keywords) : keywords_(std::move(keywords))
   options_.memory_limit = value<int64_t>("memory_limit");
   if (const auto functions = value<nb::object>("allocator"))
     options_.allocator = {allocate_in_python, free_in_python, functions.ptr()};
+  read_pins();
+  options_.tolerance = value<double>("tolerance");
+  options_.calibration = text("calibration");
+  options_.calibration_table = text("calibration_table");
+  if (keywords_.contains("next_sample")) options_.next_sample = next_sample;
+  options_.next_sample_user = this;
   options_.cache_dir = text("cache_dir");
   options_.log = log_to_python;
 }
@@ -110,6 +116,30 @@ void PythonOptions::read_samples() {
   }
   options_.samples = keep(samples).data();
   options_.sample_count = samples.size();
+}
+
+void PythonOptions::read_pins() {
+  std::vector<const char*> pins;
+  for (const std::string& pin : keep(value<std::vector<std::string>>("keep_fp32"))) pins.push_back(pin.c_str());
+  options_.keep_fp32 = keep(pins).data();
+  options_.keep_fp32_count = pins.size();
+}
+
+int32_t PythonOptions::next_sample(void* user, kiln_sample* sample) {
+  PythonOptions& self = *static_cast<PythonOptions*>(user);
+  const nb::gil_scoped_acquire locked;
+  try {
+    self.streamed_.reset();
+    const nb::object next = self.keywords_["next_sample"]();
+    if (next.is_none()) return 0;
+    const std::vector<Array>& arrays =
+        self.streamed_.emplace(std::span<const Port>(), next, nb::none(), std::nullopt).inputs();
+    *sample = {arrays.data(), arrays.size()};
+    return 1;
+  } catch (...) {
+    self.stream_failure_ = std::current_exception();
+    return -1;
+  }
 }
 
 }  // namespace kiln::python

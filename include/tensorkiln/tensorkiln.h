@@ -123,7 +123,7 @@ typedef struct kiln_allocator {
 
 typedef struct kiln_options {
   const char* device;           /* "auto" (the default), "cpu", "cuda" or "cuda:N". */
-  const char* precision;        /* "fp32", "tf32", "fp16" or "bf16". By default an engine file's own, else fp32. */
+  const char* precision;        /* fp32, tf32, fp16, bf16, int8, fp8 or auto. By default a file's own, else fp32. */
   const kiln_profile* profiles; /* Their optima are tuned for. By default an engine file's own. */
   size_t profile_count;
   int32_t threads;       /* For the CPU. By default every core that the process may use. */
@@ -141,6 +141,16 @@ typedef struct kiln_options {
   size_t shape_count;
   const char* signature; /* Of a SavedModel. By default the one that serves. */
   const char* tags;      /* Of a SavedModel, separated by commas. By default "serve". */
+  /* Nodes that stay in fp32: a name, a pattern with *, or "op:Conv". One that matches nothing needs a leading "?". */
+  const char* const* keep_fp32;
+  size_t keep_fp32_count;
+  double tolerance;              /* For "auto": the relative L2 error allowed on `samples`. By default 0.01. */
+  const char* calibration;       /* For int8: "minmax" (the default), "entropy", "percentile" or "percentile:99.9". */
+  const char* calibration_table; /* A file that is written after calibrating, or read if there are no samples. */
+  /* Streams further samples to calibrate on. It fills in one, which stays valid until its next call, and returns 1; or
+   * returns 0 at the end, or -1 to fail the build. */
+  int32_t (*next_sample)(void* user, kiln_sample* sample);
+  void* next_sample_user;
 } kiln_options;
 
 /* Builds an engine from an ONNX, Paddle or TensorFlow model or an engine file. `options` may be NULL. */
@@ -185,6 +195,7 @@ typedef struct kiln_engine_info {
   size_t output_count;
   const kiln_step* steps;
   size_t step_count;
+  const char* precision_report; /* What "auto" measured, and which nodes it kept wide. Else empty. */
 } kiln_engine_info;
 
 /* Where the graph depends on an input's rank or values, this is of the first that was built. */
@@ -234,6 +245,11 @@ KILN_API kiln_status kiln_engine_report(const kiln_engine* engine, const kiln_re
 /* The most working memory that one run takes, in bytes. It reads only the inputs' shapes, and values that are shapes.
  */
 KILN_API kiln_status kiln_engine_memory(const kiln_engine* engine, const kiln_request* request, int64_t* bytes);
+/* Compares a run on host inputs with the reference interpreter. A `tolerance` of 0 stands for that of the precision.
+ * The report has each output's error and, unless it passed, the first node that diverges. It is valid until this thread
+ * asks again. */
+KILN_API kiln_status kiln_engine_verify(const kiln_engine* engine, const kiln_request* request, double tolerance,
+                                        int32_t* passed, const char** report);
 /* Copies a host array to the engine's device. */
 KILN_API kiln_status kiln_engine_upload(const kiln_engine* engine, const kiln_array* array, kiln_tensor** tensor);
 

@@ -126,6 +126,11 @@ class Context {
   size_t output_count_;
 };
 
+struct Verdict {
+  bool passed;
+  std::string report;
+};
+
 /// Every method is thread-safe.
 class Engine {
  public:
@@ -139,6 +144,7 @@ class Engine {
 
   std::string device() const { return info().device; }
   std::string precision() const { return info().precision; }
+  std::string precision_report() const { return info().precision_report; }
   std::span<const Port> inputs() const { return {info().inputs, info().input_count}; }
   std::span<const Port> outputs() const { return {info().outputs, info().output_count}; }
   std::span<const Port> weights() const {
@@ -184,6 +190,14 @@ class Engine {
     int64_t bytes = 0;
     check(kiln_engine_memory(handle_.get(), &request, &bytes));
     return bytes;
+  }
+
+  Verdict verify(const std::vector<Array>& inputs, double tolerance = 0) const {
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};
+    int32_t passed = 0;
+    const char* report = nullptr;
+    check(kiln_engine_verify(handle_.get(), &request, tolerance, &passed, &report));
+    return {passed != 0, report};
   }
 
   Context context() const {

@@ -5,7 +5,7 @@ outputs = engine.run({"x": x})
 """
 
 from ._core import Context, Tensor, version
-from ._engine import Engine, Port, Step, StepCost, compile, load
+from ._engine import Engine, Port, Step, StepCost, Verdict, compile, load
 from ._error import CancelledError, Error, OutOfMemoryError, PrecisionError
 from ._operators import ArrayType, DeviceArray, load_operators, register_operator
 from ._options import Allocator, Options
@@ -25,6 +25,7 @@ __all__ = [
     "Step",
     "StepCost",
     "Tensor",
+    "Verdict",
     "compile",
     "load",
     "load_operators",

@@ -49,6 +49,18 @@ class StepCost:
     """In products, convolutions and attention. A multiply-add is two."""
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """True if the engine passed."""
+
+    passed: bool
+    report: str
+    """Each output's error, and after a failure the first node that diverges."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
 class Engine(_core.Engine):
     """A model built for one device, by `compile` or `load`. It runs every valid input shape, from any thread."""
 
@@ -76,6 +88,10 @@ class Engine(_core.Engine):
     def profile(self, inputs: Mapping[str, Any], *, stream: object = None) -> list[StepCost]:
         """Runs, then times each step."""
         return [StepCost(step, *row) for step, row in zip(self.steps, self._profile(inputs, stream), strict=True)]
+
+    def verify(self, inputs: Mapping[str, Any], *, tolerance: float | None = None) -> Verdict:
+        """Compares a run with the reference interpreter. By default the tolerance is that of the precision."""
+        return Verdict(*self._verify(as_dict(inputs), to_native({"tolerance": tolerance}).get("tolerance", 0.0)))
 
     def context(self) -> _core.Context:
         """A new execution context, which shares the engine's weights."""
@@ -116,7 +132,7 @@ def compile(
 
     Args:
         device: "auto" (the GPU if there is one), "cpu", "cuda" or "cuda:N".
-        precision: "fp32", "tf32", "fp16" or "bf16". By default an engine file's own, and else "fp32".
+        precision: "fp32", "tf32", "fp16", "bf16", "int8", "fp8" or "auto". By default an engine file's own, and else "fp32".
         options: See `Options`.
     """
     if isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):

@@ -1,5 +1,7 @@
 """The options of a build, and their conversion to the plain values that the native module reads."""
 
+import functools
+import itertools
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,7 +33,15 @@ class Options(TypedDict, total=False):
     profiles: Iterable[Profile] | None
     """Each is `{input: (minimum, optimum, maximum)}`. Their optima are tuned for."""
     samples: Iterable[Mapping[str, Any]] | None
-    """Typical input dicts, which add profiles by `strategy`."""
+    """Typical input dicts, which add profiles by `strategy`. int8 and fp8 calibrate on them, one at a time."""
+    keep_fp32: Iterable[str] | None
+    """Nodes that stay in fp32: names, patterns with `*`, or "op:Conv". One that may match nothing starts with "?"."""
+    tolerance: float | None
+    """For the precision "auto": the relative L2 error allowed on the samples. By default 0.01."""
+    calibration: str | None
+    """For int8: "minmax" (the default), "entropy", "percentile" or "percentile:99.9"."""
+    calibration_table: FilePath | None
+    """For int8 and fp8: a file that is written after calibrating, or read if there are no samples."""
     strategy: str | None
     """One of Range, Optimal, Range+Optimal and ImplicitBatchModeCompatible. By default Range, tuned for the median."""
     shapes: Mapping[str, Sequence[int | str | None]] | None
@@ -96,6 +106,19 @@ def _shapes(shapes: Mapping[str, Sequence[int | str | None]]) -> list[tuple[str,
     return [(str(name), list(map(text, shape))) for name, shape in shapes.items()]
 
 
+def _texts(items: Iterable[str]) -> list[str]:
+    texts = [items] if isinstance(items, str) else list(items)
+    if not all(isinstance(text, str) and "\0" not in text for text in texts):
+        raise TypeError("not all of it is text")
+    return texts
+
+
+def _positive(value: float) -> float:
+    if not float(value) > 0:
+        raise ValueError(f"{value} is out of range")
+    return float(value)
+
+
 def _allocator(allocator: Allocator) -> tuple[Any, Any]:
     return allocator.allocate, allocator.free
 
@@ -106,6 +129,10 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "precision": (str, "is text"),
     "profiles": (_listed(_profile), "is a list of {input: (minimum, optimum, maximum)}"),
     "samples": (_listed(as_dict), "is a list of {input: array}"),
+    "keep_fp32": (_texts, "is a list of names, patterns and ops"),
+    "tolerance": (_positive, "must be a positive number"),
+    "calibration": (str, "is text"),
+    "calibration_table": (encode_path, "is a file"),
     "strategy": (str, "is text"),
     "shapes": (_shapes, "is {input: sizes}, where each size is a name, a number or None"),
     "strict": (bool, "is True or False"),
@@ -119,7 +146,14 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
 
 
 def to_native(options: Mapping[str, Any]) -> dict[str, Any]:
-    converted = {}
+    converted: dict[str, Any] = {}
+    samples = options.get("samples")
+    if options.get("precision") in ("int8", "fp8") and isinstance(samples, Iterable) and not isinstance(samples, Mapping):
+        # The first tells the importer the inputs' ranks, and the others are streamed.
+        stream = iter(samples)
+        options = {**options, "samples": list(itertools.islice(stream, 1))}
+        if options["samples"]:
+            converted["next_sample"] = functools.partial(next, map(as_dict, stream), None)
     for name, value in options.items():
         if name not in _OPTIONS:
             raise Error(f"there is no option `{name}`. These are: {', '.join(_OPTIONS)}")

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/devices.h"
+#include "compiler/precision_plan.h"
 #include "compiler/report.h"
 #include "ir/control.h"
 #include "ir/region.h"
@@ -43,7 +44,8 @@ Description::Description(const Engine& engine) {
            output_ports.data(),
            outputs.size(),
            keep(steps),
-           steps.size()};
+           steps.size(),
+           keep(variant ? PrecisionPlan::of(variant->file()).report : "")};
 }
 
 kiln_port* Description::add(const std::vector<Port>& ports, const Bindings* optimum) {

@@ -29,6 +29,13 @@ InputShape to_input_shape(const kiln_input_shape& given) {
   return shape;
 }
 
+std::optional<Sample> next_sample(const kiln_options& given) {
+  kiln_sample sample{};
+  const int32_t answer = given.next_sample(given.next_sample_user, &sample);
+  if (answer < 0) fail("next_sample failed");
+  return answer == 0 ? std::nullopt : std::optional(to_sample(sample));
+}
+
 Allocator to_allocator(const kiln_allocator& given) {
   required(given.free, "allocator.free");
   return [given](int64_t bytes) {
@@ -64,6 +71,12 @@ EngineOptions to_options(const kiln_options* chosen) {
   options.strict = given.strict != 0;
   if (given.signature != nullptr) options.signature = given.signature;
   if (given.tags != nullptr) options.tags = given.tags;
+  for (const char* pin : required_list(given.keep_fp32, given.keep_fp32_count, "keep_fp32"))
+    options.keep_fp32.emplace_back(required(pin, "keep_fp32"));
+  options.tolerance = given.tolerance;
+  if (given.calibration != nullptr) options.calibration = given.calibration;
+  if (given.calibration_table != nullptr) options.calibration_table = given.calibration_table;
+  if (given.next_sample != nullptr) options.next_sample = [given] { return next_sample(given); };
   options.threads = given.threads;
   options.memory_limit = given.memory_limit;
   if (given.allocator.allocate != nullptr) options.allocator = to_allocator(given.allocator);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "api/handles.h"
+#include "compiler/verification.h"
 
 namespace kiln {
 namespace {
@@ -129,6 +130,18 @@ kiln_status kiln_engine_memory(const kiln_engine* engine, const kiln_request* re
     std::vector<kiln::Argument> arguments;
     const kiln::Request asked = kiln::to_request(*required(request, "request"), arguments);
     *required(bytes, "bytes") = required(engine, "engine")->engine->variant_for(asked)->working_bytes(asked);
+  });
+}
+
+kiln_status kiln_engine_verify(const kiln_engine* engine, const kiln_request* request, double tolerance,
+                               int32_t* passed, const char** report) {
+  return guarded([&] {
+    thread_local kiln::Verdict verdict;
+    std::vector<kiln::Argument> arguments;
+    const kiln::Request asked = kiln::to_request(*required(request, "request"), arguments);
+    verdict = verify(*required(engine, "engine")->engine->variant_for(asked), asked.inputs, tolerance);
+    *required(passed, "passed") = verdict.passed ? 1 : 0;
+    *required(report, "report") = verdict.report.c_str();
   });
 }
 

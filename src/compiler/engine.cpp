@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "compiler/devices.h"
+#include "compiler/precision_choice.h"
+#include "compiler/precision_plan.h"
 #include "compiler/profiles.h"
 
 namespace kiln {
@@ -100,7 +102,10 @@ Engine::Engine(const std::string& path, bool is_engine_file, Facilities faciliti
     outputs_ = variants_.front()->signature().outputs();
   }
 
+  if (is_engine_file && main() && !facilities_.options.keep_fp32.empty())
+    check_pins(*main()->file().graph(), facilities_.options.keep_fp32);
   facilities_.options.samples.clear();
+  facilities_.options.next_sample = nullptr;
 }
 
 void Engine::build_from_model(const std::string& path) {
@@ -139,7 +144,7 @@ std::shared_ptr<const Variant> Engine::add_variant(EngineFile file, const Exampl
   std::erase_if(facilities.options.samples,
                 [&](const Sample& each) { return Example::of(each, *backend()).breaks(file.assumptions); });
   replace_weights(file, refitted_);
-  file.precision = options.precision.value_or(file.precision);
+  file = settle_precision(std::move(file), facilities);
   auto variant = std::make_shared<const Variant>(std::move(file), std::move(facilities));
 
   std::shared_ptr<const Variant> evicted;  // Freed after the lock is released.

@@ -20,11 +20,17 @@ struct EngineOptions {
   std::optional<Precision> precision;
   std::vector<Profile> profiles;
   bool strict = false;
+  std::vector<std::string> keep_fp32;  ///< See check_pins.
 
   /// By input: ranks, names for sizes and fixed sizes, beyond what the model declares.
   std::map<std::string, InputShape> shapes;
   std::vector<Sample> samples;
-  std::string strategy;  ///< How samples become profiles: see profiles.h.
+  /// Further samples to calibrate on, until it gives nothing. Each is valid until the next call. May be empty.
+  std::function<std::optional<Sample>()> next_sample;
+  std::string calibration;        ///< See RangeMethod.
+  std::string calibration_table;  ///< A file to write after calibrating, or to read in place of that.
+  double tolerance = 0;           ///< For auto. Zero for the default.
+  std::string strategy;           ///< How samples become profiles: see profiles.h.
   /// Which function of a SavedModel to take. Empty text for the one that serves.
   std::string signature;
   std::string tags;  ///< Separated by commas.

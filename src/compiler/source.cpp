@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/formats.h"
+#include "compiler/precision_plan.h"
 #include "ops/builder_folding.h"
 #include "passes/pipeline.h"
 
@@ -120,6 +121,7 @@ EngineFile Source::import(const EngineOptions& options, const Assumptions& assum
          path_);
   }
   const std::unique_ptr<Graph> graph = import_graph(path_, options, assumptions);
+  check_pins(*graph, options.keep_fp32);
   options.log(Severity::Progress, "simplifying the graph");
   canonicalize(*graph);
   EngineFile file = EngineFile::from_graph(*graph);

@@ -4,6 +4,7 @@
 
 #include "compiler/budget.h"
 #include "compiler/build_cache.h"
+#include "compiler/precision_plan.h"
 #include "compiler/profiles.h"
 #include "compiler/staging.h"
 #include "ir/control.h"
@@ -16,7 +17,7 @@ namespace kiln {
 namespace {
 
 Target target_for(const EngineFile& file, const Graph& canonical, const Backend& backend) {
-  Target target = backend.target(file.precision);
+  Target target = planned_target(file, backend);
   if (!file.profiles.empty()) target.optimum = choose_optima(Signature(canonical), file.profiles).front();
   return target;
 }
@@ -25,6 +26,11 @@ Target target_for(const EngineFile& file, const Graph& canonical, const Backend&
 std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& backend, const Log& log) {
   log(Severity::Progress, "fusing the graph into steps");
   std::unique_ptr<Graph> graph = file.graph();
+  for (const Values& ports : {graph->inputs(), graph->output_values()}) {
+    if (const auto port = std::ranges::find(ports, DType::F8, &Value::dtype); port != ports.end())
+      fail("{}: an 8-bit float cannot be an input or output. Cast it inside the model", port->producer().origin());
+  }
+  quantize_as_planned(*graph, file, backend);
   if (!has_control(*graph)) lower(*graph, target_for(file, *graph, backend));
   return graph;
 }
@@ -85,7 +91,7 @@ Variant::Variant(EngineFile file, Facilities facilities)
   optimum_ = optima.front();
   options.log(Severity::Progress, "compiling the steps");
   BuildCache cache(file_.cache, options.cache_folder.value_or(default_cache_folder()));
-  const CompileSettings settings{.precision = file_.precision,
+  const CompileSettings settings{.precision = base_precision(file_.precision, *facilities_.backend),
                                  .optimum = optimum_,
                                  .other_optima = {optima.begin() + 1, optima.end()},
                                  .threads = options.threads,
@@ -107,7 +113,23 @@ std::unique_ptr<Runner> Variant::make_runner() const {
   });
 }
 
-std::vector<Tensor> Variant::run(const Request& request) const { return Lease(*this)->run(request); }
+std::vector<Tensor> Variant::run(const Request& request) const try {
+  return Lease(*this)->run(request);
+} catch (const Overflow& overflow) {
+  return wider(overflow).run(request);
+}
+
+const Variant& Variant::wider(const Overflow& overflow) const {
+  const std::lock_guard lock(widening_);
+  const std::string remedy =
+      wider_ ? "" : ". To avoid the second run, build with the precision \"auto\" and such inputs as samples";
+  facilities_.options.log(
+      wider_ ? Severity::Debug : Severity::Warning,
+      format("{}. This run, and any other that overflows, is repeated with fp32 storage{}", overflow.what(), remedy));
+  // It rounds the operands of products no more than fp16 does.
+  if (!wider_) wider_ = std::make_unique<Variant>(at_precision(file_, Precision::TF32), facilities_);
+  return *wider_;
+}
 
 int64_t Variant::working_bytes(const Request& request) const {
   return Lease(*this)->prepare(request).plan->working_bytes();

@@ -30,7 +30,7 @@ class Variant {
  public:
   Variant(EngineFile file, Facilities facilities);
 
-  /// Runs on an idle runner, or on a new one if all are busy.
+  /// Runs on an idle runner, or on a new one if all are busy. After an overflow, it runs again with fp32 storage.
   std::vector<Tensor> run(const Request& request) const;
   /// Runs, then times each of `steps()`.
   std::vector<StepCost> profile(const Request& request) const;
@@ -39,8 +39,8 @@ class Variant {
   /// The variant must outlive it.
   std::unique_ptr<Runner> make_runner() const;
 
-  const EngineFile& file() const { return file_; }
   const Facilities& facilities() const { return facilities_; }
+  const EngineFile& file() const { return file_; }
   const Signature& signature() const { return signature_; }
   const Bindings& optimum() const { return optimum_; }
   std::vector<StepDescription> steps() const { return program_->steps(); }
@@ -51,6 +51,9 @@ class Variant {
   class Lease;
   using Runners = std::list<std::unique_ptr<Runner>>;
 
+  /// Built when it is first needed.
+  const Variant& wider(const Overflow& overflow) const;
+
   EngineFile file_;
   Facilities facilities_;
   std::unique_ptr<Graph> lowered_;
@@ -59,6 +62,8 @@ class Variant {
   std::unique_ptr<Program> program_;
   mutable std::mutex mutex_;  // Guards idle_, and is never held during a run.
   mutable Runners idle_;      // The most recently used first.
+  mutable std::mutex widening_;
+  mutable std::unique_ptr<const Variant> wider_;
 };
 
 }  // namespace kiln

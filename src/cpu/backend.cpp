@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "cpu/memory.h"
 #include "cpu/limits.h"
+#include "cpu/byte_product.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
 #include "cpu/threads.h"
@@ -52,7 +53,10 @@ class CpuBackend final : public Backend {
     const auto claims = [](const Node& node) {
       return (node.op() == Op::Gelu || node.op() == Op::Attention) && node.output().dtype() == DType::F32;
     };
-    return {.storage = storage_type(precision), .claims = claims};
+    const auto multiplies_bytes = [isa = isa_](const Node& product, DType left) {
+      return suits_bytes(product, left, isa);
+    };
+    return {.storage = storage_type(precision), .multiplies_bytes = multiplies_bytes, .claims = claims};
   }
 
   std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {

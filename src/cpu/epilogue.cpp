@@ -7,23 +7,29 @@
 #include "eval/movement.h"
 
 namespace kiln::cpu {
-namespace {
-
-/// A binary op that is the only reader of a value, Reshapes aside, and its other operand.
-struct Link {
-  const Node* node;
-  Value other;
-};
 
 std::optional<Link> next_link(Value value, Op op) {
   while (value.has_one_user() && value.users().front()->op() == Op::Reshape) value = value.users().front()->output();
   if (!value.has_one_user()) return std::nullopt;
   const Node& user = *value.users().front();
-  if (user.op() != op || user.input(0) == user.input(1) || is_broadcast(value, user)) return std::nullopt;
-  return Link{&user, user.input(user.input(0) == value ? 1 : 0)};
+  if (user.op() != op || value.users().size() > 1 || is_broadcast(value, user)) return std::nullopt;
+  return Link{&user, user.input(0) == value ? user.inputs().back() : user.input(0)};
 }
 
-}  // namespace
+float number_in(const Builder& builder, Value x) {
+  return x.count() == 1 && builder.is_constant(x) ? *builder.constant(x, DType::F32).data<float>() : NAN;
+}
+
+void Limits::take(const Builder& builder, Value& value) {
+  for (const auto& [op, limit] :
+       {std::pair(Op::Maximum, &low), std::pair(Op::Minimum, &high), std::pair(Op::Maximum, &low)}) {
+    const std::optional<Link> link = next_link(value, op);
+    const float number = link ? number_in(builder, link->other) : NAN;
+    if (std::isnan(number) || number < low || number > high) continue;
+    *limit = number;
+    value = link->node->output();
+  }
+}
 
 Ending::Ending(Builder& builder, const Node& anchor, bool takes_narrow_residual) : value(anchor.output()) {
   const Size columns = value.size(-1);
@@ -50,19 +56,9 @@ Ending::Ending(Builder& builder, const Node& anchor, bool takes_narrow_residual)
     value = link->node->output();
     return true;
   };
-  const auto take_limit = [&](Op op, float& limit) {
-    const std::optional<Link> link = next_link(value, op);
-    if (!link || link->other.count() != 1 || !builder.is_constant(link->other)) return;
-    const float number = *builder.constant(link->other, DType::F32).data<float>();
-    if (std::isnan(number) || number < low || number > high) return;
-    limit = number;
-    value = link->node->output();
-  };
   while (take_bias() || take_residual()) {
   }
-  take_limit(Op::Maximum, low);
-  take_limit(Op::Minimum, high);
-  take_limit(Op::Maximum, low);
+  limits.take(builder, value);
 }
 
 bool feeds_pointwise(const Region& region, Value value) {
@@ -78,15 +74,18 @@ bool feeds_pointwise(const Region& region, Value value) {
                              [&](Value output) { return output.count() == value.count(); });
 }
 
+TileProgram remaining_tiles(Builder& builder, Value value) {
+  Builder::Emission emission{TileProgram(builder.settings().isa)};
+  if (feeds_pointwise(builder.region(), value)) builder.emit_outputs(emission, value.count());
+  return std::move(emission.program);
+}
+
 Epilogue::Epilogue(Builder& builder, const Node& anchor, bool takes_tiles)
     : ending_(builder, anchor), shape_(anchor.output().shape()), rest_(builder.settings().isa) {
   if (ending_.residual_input) builder.set_residual(ending_.residual_input);
   const bool is_pointwise = feeds_pointwise(builder.region(), ending_.value);
   result_ = (is_pointwise ? builder.define_in_place(ending_.value) : builder.define(ending_.value, DType::F32)).place;
-  if (!is_pointwise || !takes_tiles) return;
-  Builder::Emission emission{rest_};
-  builder.emit_outputs(emission, ending_.value.count());
-  rest_ = std::move(emission.program);
+  if (takes_tiles) rest_ = remaining_tiles(builder, ending_.value);
 }
 
 BoundEpilogue Epilogue::at(const Bindings& sizes) const { return {*this, sizes}; }
@@ -105,8 +104,8 @@ float* BoundEpilogue::result(const Frame& frame, int64_t row, int64_t column) co
 Finish BoundEpilogue::finish(const Frame& frame, int64_t row, int64_t column) const {
   const Ending& ending = epilogue_.ending_;
   return {ending.bias ? static_cast<const float*>(frame.places[ending.bias->place]) + column : nullptr,
-          residual_ ? residual_->data<float>(frame) + row * rest_.columns() + column : nullptr, ending.low,
-          ending.high};
+          residual_ ? residual_->data<float>(frame) + row * rest_.columns() + column : nullptr, ending.limits.low,
+          ending.limits.high};
 }
 
 Finish BoundEpilogue::partial_finish(const Frame& frame, int64_t row, int64_t column, bool is_first,

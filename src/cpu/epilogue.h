@@ -7,6 +7,24 @@
 
 namespace kiln::cpu {
 
+/// An op that is the only reader of a value, Reshapes aside, and its other operand if it has two.
+struct Link {
+  const Node* node;
+  Value other;
+};
+
+std::optional<Link> next_link(Value value, Op op);
+/// NaN unless the value is one constant number.
+float number_in(const Builder& builder, Value x);
+
+struct Limits {
+  float low = Finish().low;
+  float high = Finish().high;
+
+  /// Moves `value` past the clamp that follows it, if any.
+  void take(const Builder& builder, Value& value);
+};
+
 /// The longest chain of ops after the anchor that is clamp(result + bias + residual), with any of them left out.
 struct Ending {
   Ending(Builder& builder, const Node& anchor, bool takes_narrow_residual = false);
@@ -15,12 +33,14 @@ struct Ending {
   std::optional<Array> bias;      ///< One f32 for each position on the last axis.
   std::optional<Array> residual;  ///< Dense.
   Value residual_input;           ///< The body's input that is the residual, if nothing else reads it.
-  float low = Finish().low;
-  float high = Finish().high;
+  Limits limits;
 };
 
 /// Whether every output reads `value` element for element, if at all, or else through a Reduce.
 bool feeds_pointwise(const Region& region, Value value);
+
+/// Computes the outputs that are left from `value`, which is in memory, if they read it element for element.
+TileProgram remaining_tiles(Builder& builder, Value value);
 
 class BoundEpilogue;
 

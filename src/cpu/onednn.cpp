@@ -161,7 +161,8 @@ class LibraryProduct {
     using Limits = std::numeric_limits<float>;
     dnnl::post_ops after;
     if (ending_) {
-      const auto& [value, bias, residual, residual_input, low, high] = *ending_;
+      const std::optional<Array>& residual = ending_->residual;
+      const auto [low, high] = ending_->limits;
       if (residual) after.append_binary(dnnl::algorithm::binary_add, layout_of(residual->dtype, result_.shape, sizes));
       if (low == 0 && high == Limits::infinity()) {
         after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);

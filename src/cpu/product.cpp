@@ -15,21 +15,20 @@ namespace {
 
 using Multiply = decltype(MultiplyKernels::multiply);
 
-constexpr int64_t kMostRows = 288;
-
 /// A job is a block of rows times one panel. It takes the depth in slabs that stay in the cache while the rows go by,
 /// and that lie in memory in the order of their use, so that each can fetch the next.
 class BoundProduct {
  public:
-  BoundProduct(Multiply multiply, const Rows& left, const Panels& panels, const float* weights,
-               const Epilogue& epilogue, const Bindings& sizes)
+  BoundProduct(Multiply multiply, const Rows& left, const PackedWeights& weights, const Epilogue& epilogue,
+               const Bindings& sizes)
       : multiply_(multiply),
-        panels_(panels),
-        weights_(weights),
+        panels_(weights.panels),
+        weights_(weights.data.get()),
         epilogue_(epilogue.at(sizes)),
         left_(left.at(sizes)),
-        rows_(left_.count()) {
-    choose_blocks();
+        rows_(left_.count()),
+        block_rows_(weights.block_rows(rows_)),
+        is_streamed_(weights.is_streamed()) {
     choose_slabs(left_.run_depth());
   }
 
@@ -46,19 +45,6 @@ class BoundProduct {
     int64_t first, depth;  ///< Within each run.
     int64_t step;          ///< Of the whole depth.
   };
-
-  /// Weights that stay in the L2 cache can be read again for each few rows. Others should be read as seldom as can be.
-  void choose_blocks() {
-    constexpr int64_t kCachedFloats = 64 << 10;
-    constexpr int64_t kFewestRows = 24;
-    is_streamed_ = panels_.size() > kCachedFloats;
-    int64_t blocks = ceil_divide(rows_, is_streamed_ ? kMostRows : kMostRows / 3);
-    // Threads should have equal shares, unless there are so many jobs that it does not matter.
-    const int64_t threads = thread_count();
-    const auto is_uneven = [&](int64_t jobs) { return jobs % threads != 0 && jobs < 8 * threads; };
-    while (is_uneven(blocks * panels_.count()) && rows_ >= (blocks + 1) * kFewestRows) ++blocks;
-    block_rows_ = round_up(ceil_divide(rows_, blocks), 6);  // Whole tiles of the widest panel.
-  }
 
   /// Few rows soon use up a slab, so the next one has to be near.
   void choose_slabs(int64_t run_depth) {
@@ -103,8 +89,8 @@ class BoundProduct {
   BoundEpilogue epilogue_;
   BoundRows left_;
   int64_t rows_;
-  int64_t block_rows_ = 0;
-  bool is_streamed_ = false;
+  int64_t block_rows_;
+  bool is_streamed_;
   std::vector<Slab> slabs_;
 };
 
@@ -115,28 +101,45 @@ bool is_plain_product(const Node& node) {
   return node.op() == Op::Conv && node.attributes().integer("groups") == 1;
 }
 
-void add_product(Builder& builder, const Node& node, DType dtype) {
-  Tensor right = builder.constant(node.input(1), dtype);
-  if (node.op() == Op::Conv)
-    right = transposed(right.reshaped({right.shape()[0], right.count() / right.shape()[0]}), Integers{1, 0});
-  if (dtype == DType::BF16) {
-    const Integers shape{right.shape()[0] / 2, right.shape()[1]};
-    right = {DType::F32, shape, transposed(right.reshaped({shape[0], 2, shape[1]}), Integers{0, 2, 1}).storage()};
-  } else if (try_paired_product(builder, node, right)) {
-    return;
-  }
+Tensor weight_words(const Builder& builder, const Node& node, DType dtype) {
+  const Tensor weights = builder.constant(node.input(1), dtype);
+  const int64_t columns = node.output().size(-1).constant();
+  const int64_t together = sizeof(float) / byte_size(dtype);
+  const int64_t words = weights.count() / columns / together;
+  if (node.op() == Op::Conv) return transposed({DType::F32, {columns, words}, weights.storage()}, Integers{1, 0});
+  if (together == 1) return weights;
+  return {DType::F32,
+          {words, columns},
+          transposed(weights.reshaped({words, together, columns}), Integers{0, 2, 1}).storage()};
+}
 
+PackedWeights::PackedWeights(Builder& builder, const Tensor& words)
+    : panels(multiply_kernels(builder.settings().isa), words.shape()[0], words.shape()[1]),
+      data(std::static_pointer_cast<float>(builder.pool().allocate(panels.size() * sizeof(float)))) {
+  panels.pack(words.data<float>(), words.shape()[1], 1, data.get());
+}
+
+int64_t PackedWeights::block_rows(int64_t rows) const {
+  constexpr int64_t kFewestRows = 24;
+  int64_t blocks = ceil_divide(rows, is_streamed() ? kMostRows : kMostRows / 3);
+  // Threads should have equal shares, unless there are so many jobs that it does not matter.
+  const int64_t threads = thread_count();
+  const auto is_uneven = [&](int64_t jobs) { return jobs % threads != 0 && jobs < 8 * threads; };
+  while (is_uneven(blocks * panels.count()) && rows >= (blocks + 1) * kFewestRows) ++blocks;
+  return round_up(ceil_divide(rows, blocks), 6);  // Whole tiles of the widest panel.
+}
+
+void add_product(Builder& builder, const Node& node, DType dtype) {
+  const Tensor words = weight_words(builder, node, dtype);
+  if (dtype == DType::F32 && try_paired_product(builder, node, words)) return;
+  const PackedWeights weights(builder, words);
   const MultiplyKernels& kernels = multiply_kernels(builder.settings().isa);
-  const Panels panels(kernels, right.shape()[0], right.shape()[1]);
-  const auto weights = std::static_pointer_cast<float>(builder.pool().allocate(panels.size() * sizeof(float)));
-  panels.pack(right.data<float>(), right.shape()[1], 1, weights.get());
   const Multiply multiply = dtype == DType::BF16 ? kernels.multiply_bf16 : kernels.multiply;
   const Rows left(builder, node, dtype);
   const Epilogue epilogue(builder, node);
   builder.set_method("panels");
-  builder.add(node.output().count(), [=](const Bindings& sizes) {
-    return BoundProduct(multiply, left, panels, weights.get(), epilogue, sizes);
-  });
+  builder.add(node.output().count(),
+              [=](const Bindings& sizes) { return BoundProduct(multiply, left, weights, epilogue, sizes); });
 }
 
 }  // namespace kiln::cpu

@@ -10,6 +10,7 @@
 #include "cpu/steps.h"
 #include "cpu/threads.h"
 #include "eval/interpreter.h"
+#include "runtime/overflow.h"
 #include "runtime/schedule.h"
 
 namespace kiln::cpu {
@@ -94,7 +95,9 @@ class BoundStep {
       if (place.kind == Place::Kind::Output) places_[index] = slots[step_->writes[place.position]];
       if (place.kind == Place::Kind::Temporary) places_[index] = temporaries + offsets_[index];
     }
-    for (const Task& task : tasks_) task({places_.data(), memory.tasks, found});
+    std::atomic<bool> overflowed = false;
+    for (const Task& task : tasks_) task({places_.data(), memory.tasks, found, overflowed});
+    if (overflowed) fail_overflow(step_->region.node());
   }
 
  private:

@@ -2,6 +2,7 @@
 // bound; a Task finds its memory in the Frame of each run.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <string>
 #include <vector>
@@ -30,8 +31,9 @@ struct Place {
 
 struct Frame {
   void* const* places;
-  Workspace& workspace;  ///< For one task at a time.
-  Bindings& found;       ///< The sizes that depend on data.
+  Workspace& workspace;           ///< For one task at a time.
+  Bindings& found;                ///< The sizes that depend on data.
+  std::atomic<bool>& overflowed;  ///< Set if a value does not fit the f16 that it is stored as.
 };
 
 /// Strided elements in a place, at one run's sizes. The offset and strides are in elements.

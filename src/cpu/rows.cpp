@@ -27,29 +27,28 @@ void BoundRows::find(int64_t first, std::span<int64_t> offsets) const {
 }
 
 Rows::Rows(Builder& builder, const Node& node, DType dtype) : run_offsets_{0} {
-  if (node.op() == Op::Conv) {
-    read_image(builder, node);
-  } else if (dtype == DType::F32) {
-    starts_ = builder.lines(node.input(0), dtype);
-    run_depth_ = node.input(1).size(0).constant();
+  const Value x = node.input(0);
+  const std::optional<Window> window =
+      node.op() == Op::Conv ? std::optional(Window::from(node.attributes())) : std::nullopt;
+  if (window && (window->before != Shape(window->rank()) || window->after != Shape(window->rank()))) {
+    starts_ = padded_image(builder, x, dtype, *window);
   } else {
-    starts_ = builder.dense(node.input(0), dtype);
-    run_depth_ = node.input(1).size(0).constant() / 2;
+    starts_ = window || dtype != DType::F32 ? builder.dense(x, dtype) : builder.lines(x, dtype);
+  }
+  run_depth_ = node.input(1).size(window ? -1 : 0).constant() * byte_size(dtype) / byte_size(DType::F32);
+  if (dtype != DType::F32) {
     starts_.shape.back() = run_depth_;
     starts_.strides = dense_strides(starts_.shape);
   }
+  if (window) slide(node, *window);
   starts_.shape.pop_back();
   starts_.strides.pop_back();
 }
 
-void Rows::read_image(Builder& builder, const Node& conv) {
-  const Window window = Window::from(conv.attributes());
-  const bool is_padded = window.before != Shape(window.rank()) || window.after != Shape(window.rank());
-  starts_ =
-      is_padded ? padded_image(builder, conv.input(0), DType::F32, window) : builder.dense(conv.input(0), DType::F32);
+void Rows::slide(const Node& conv, const Window& window) {
   Integers extent = evaluate(std::span(conv.input(1).shape()).subspan(1, window.rank()));
   // Neighbouring taps on the last axis are consecutive in memory.
-  run_depth_ = conv.input(1).size(-1).constant() * (window.dilations.back() == 1 ? std::exchange(extent.back(), 1) : 1);
+  if (window.dilations.back() == 1) run_depth_ *= std::exchange(extent.back(), 1);
   run_offsets_.clear();
   for_each_index(extent, [&](const Integers& tap) {
     Size& offset = run_offsets_.emplace_back();

@@ -27,12 +27,12 @@ class BoundRows {
 
 class Rows {
  public:
-  /// Of a MatMul by one matrix, or a Conv without groups. A MatMul of even depth may take BF16, two to a float.
+  /// Of a MatMul by one matrix, or a Conv without groups. Narrower types go several to a float, and must fill it.
   Rows(Builder& builder, const Node& node, DType dtype = DType::F32);
   BoundRows at(const Bindings& sizes) const { return {starts_.at(sizes), evaluate(run_offsets_, sizes), run_depth_}; }
 
  private:
-  void read_image(Builder& builder, const Node& conv);
+  void slide(const Node& conv, const Window& window);
 
   Array starts_;
   Shape run_offsets_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/attention.h"
+#include "cpu/byte_product.h"
 #include "cpu/movement.h"
 #include "cpu/onednn.h"
 #include "cpu/product.h"
@@ -34,6 +35,7 @@ void add_scalar_anchor(Builder& builder, const Node& node) {
 
 /// A MatMul, Conv or ConvTranspose. oneDNN runs it unless one of our kernels is faster.
 void add_multiplication(Builder& builder, const Node& node) {
+  if (builder.stored_type(node.input(0)) == DType::U8) return add_byte_product(builder, node);
   const Settings& settings = builder.settings();
   const bool is_narrow = settings.bf16 != Bf16::None && builder.stored_type(node.input(0)) == DType::BF16;
   if (settings.isa != Isa::Portable && builder.is_constant(node.input(1))) {

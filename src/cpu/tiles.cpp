@@ -64,7 +64,9 @@ int TileProgram::reduce(Op combine, int operand) {
 void TileProgram::write(int value, const Array& to, bool per_row) {
   const Instruction& last = instructions_[value];
   if (last.destination >= 0 || last.dtype != to.dtype || last.per_row != per_row) {
+    const bool narrows = last.dtype == DType::F32 && to.dtype == DType::F16;
     value = apply(Op::Cast, {value}, to.dtype, per_row);
+    if (narrows) instructions_[value].overflows = map_kernels(isa_).overflows_half;
   }
   instructions_[value].destination = to.place;
 }
@@ -229,6 +231,10 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
       if (producer.per_row && reads_rows) operand = {operand.data, operand.repeats ? 0 : 1, true};
       if (instruction.kind != Kind::Vector)
         operand = spread(operand, producer.width, from, spares + position * register_bytes);
+    }
+    for (int64_t row = 0; instruction.overflows != nullptr && row < from.rows; ++row) {
+      const auto* line = static_cast<const float*>(operands[0].row(row, sizeof(float)));
+      if (instruction.overflows(line, from.columns)) frame.overflowed = true;
     }
     compute(instruction, result, operands.data(), from.rows, from.columns);
   }

@@ -46,6 +46,8 @@ class TileProgram {
     MapKernel vector = nullptr;
     ElementwiseLoop scalar = nullptr;
     Reducer reducer;
+    /// For a value that is narrowed to f16 to be stored: the test of its operand.
+    decltype(MapKernels::overflows_half) overflows = nullptr;
     int destination = -1;  ///< The place where the result goes, if not in a register.
     int64_t width = byte_size(dtype);
   };

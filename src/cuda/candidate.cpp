@@ -68,6 +68,7 @@ Target target_for(const Architecture& architecture, Precision precision) {
     // About half a millisecond's worth, beside which finding the tokens costs a few per cent.
     target.packing_operations = int64_t{1} << 38;
   }
+  if (architecture.capability == 90) target.multiplies_bytes = suits_hopper_bytes;
   target.parallel_rows = int64_t{4} * architecture.multiprocessors;
   return target;
 }

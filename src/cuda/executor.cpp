@@ -1,5 +1,6 @@
 // A steady run is: patch the addresses that changed, launch one graph, wait.
 #include "cuda/executor.h"
+#include "runtime/overflow.h"
 
 #include <algorithm>
 #include <cstring>
@@ -68,6 +69,8 @@ struct Resources {
   /// Reports, once, what the kernels have found. They have all ended.
   void check_status(std::string_view when) const {
     const auto [bad_index, overflow] = std::exchange(*scratch.status, {});
+    // An overflow may lead to a bad index.
+    if (overflow != 0) fail_overflow(setting.schedule.steps.at(overflow - 1).region.node(), when);
     if (bad_index != 0) {
       std::vector<std::string> suspects;
       for (const Node* node : setting.schedule.steps.at(bad_index - 1).region.body().nodes()) {
@@ -75,10 +78,6 @@ struct Resources {
           suspects.push_back(to_string(node->origin()));
       }
       fail("{}{}: an index is out of range. Check the inputs that it comes from", when, join(suspects, " or "));
-    }
-    if (overflow != 0) {
-      throw Overflow(format("{}{}: a value is too large for fp16. Use bf16 or fp32", when,
-                            setting.schedule.steps.at(overflow - 1).region.node().origin()));
     }
   }
 

@@ -92,17 +92,4 @@ Value acosh(Value x) { return log_one_plus(x - 1 + sqrt(x - 1) * sqrt(x + 1)); }
 
 Value atanh(Value x) { return (log_one_plus(x) - log_one_plus(-x)) * 0.5; }
 
-Value quantize(Value x, Value scale, Value zero_point) {
-  const DType dtype = zero_point.dtype();
-  if (!is_integer(dtype) || byte_size(dtype) > 2) fail("values are quantized to 8 or 16 bits, not to {}", dtype);
-  const double levels = 1 << (8 * byte_size(dtype));
-  const double lowest = dtype == DType::I8 || dtype == DType::I16 ? -levels / 2 : 0;
-  const Value level = unary(Op::Round, cast(x, scale.dtype()) / scale) + cast(zero_point, scale.dtype());
-  return cast(clamp(level, lowest, lowest + levels - 1), dtype);
-}
-
-Value dequantize(Value x, Value scale, Value zero_point) {
-  return (cast(x, scale.dtype()) - cast(zero_point, scale.dtype())) * scale;
-}
-
 }  // namespace kiln

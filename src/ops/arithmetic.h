@@ -36,8 +36,4 @@ Value asinh(Value x);
 Value acosh(Value x);
 Value atanh(Value x);
 
-/// round(x / scale) + zero_point, saturated to the type of `zero_point`.
-Value quantize(Value x, Value scale, Value zero_point);
-Value dequantize(Value x, Value scale, Value zero_point);
-
 }  // namespace kiln

@@ -34,6 +34,8 @@ void fold_affine_steps(Graph& graph);
 /// Moves slices towards the inputs, so that rows that nothing reads are not computed.
 void skip_unread_rows(Graph& graph);
 /// Makes one product of the projections that share an input, such as those of queries, keys and values.
+/// Its name is made of all of theirs.
 void merge_projections(Graph& graph);
+inline constexpr std::string_view kBetweenMergedNames = " + ";
 
 }  // namespace kiln

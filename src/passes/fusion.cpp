@@ -42,7 +42,7 @@ class Outliner {
         target_(target),
         order_(run_order(graph)),
         partition_(partition(graph, order_, target)),
-        storage_(order_, target.storage),
+        storage_(order_, target),
         positions_(graph.next_id()),
         drafts_(partition_.region_count) {
     int position = 0;
@@ -79,6 +79,7 @@ class Outliner {
     const auto home = partition_.homes.find(stored.value);
     if (home == partition_.homes.end()) return;
     std::vector<Stored>& writes = drafts_[home->second].writes;
+    if (!may_narrow(stored.value.producer(), target_)) stored.dtype = stored.value.dtype();
     if (stands_alone(stored.value.producer(), target_) && !writes.empty()) {
       if (writes[0].dtype != stored.dtype) writes[0].dtype = stored.value.dtype();
       return;

@@ -14,6 +14,7 @@
 #include "passes/fusion_reads.h"
 #include "passes/lowering_norms.h"
 #include "passes/lowering_reductions.h"
+#include "passes/quantized.h"
 
 namespace kiln {
 namespace {
@@ -243,7 +244,8 @@ class Partitioner {
   /// How the node would line up with the latest region that it depends on. None if it should not join it.
   Alignment epilogue_alignment(const Node& node) {
     const Facts& facts = of(node.output());
-    if (!is_elementwise(node) || facts.latest < 0) return Alignment::None;
+    // Bytes are widened where they are read.
+    if (!is_elementwise(node) || facts.latest < 0 || is_widened_byte(node.output())) return Alignment::None;
     const Group& group = forward_group(facts.latest);
     Alignment result = Alignment::None;
     for (size_t index = 0; index < node.inputs().size(); ++index) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/region.h"
+#include "passes/quantized.h"
 
 namespace kiln {
 namespace {
@@ -77,6 +78,10 @@ bool stands_alone(const Node& node, const Target& target) {
   return class_of(node.op()) == OpClass::Whole && node.op() >= Op::CumSum;
 }
 
+bool may_narrow(const Node& node, const Target& target) {
+  return !stands_alone(node, target) || class_of(node.op()) == OpClass::Movement;
+}
+
 bool repeats_operand(const Node& node, size_t index) {
   const Value operand = node.input(index);
   switch (node.op()) {
@@ -94,7 +99,8 @@ bool repeats_operand(const Node& node, size_t index) {
 }
 
 bool is_widening(Value value) {
-  return value.op() == Op::Cast && value.dtype() == DType::F32 && is_narrow_float(value.producer().input(0).dtype());
+  return is_widened_byte(value) ||
+         (value.op() == Op::Cast && value.dtype() == DType::F32 && is_narrow_float(value.producer().input(0).dtype()));
 }
 
 Value view_base(const Node& node, size_t index, const Target& target) {
@@ -111,7 +117,8 @@ Value view_base(const Node& node, size_t index, const Target& target) {
 
 Value stored_form(Value value, DType storage) {
   value = without_reshapes(value);
-  const bool is_stored_narrow = is_widening(value) && value.producer().input(0).dtype() == storage;
+  const bool is_stored_narrow =
+      is_widened_byte(value) || (is_widening(value) && value.producer().input(0).dtype() == storage);
   return is_stored_narrow ? without_reshapes(value.producer().input(0)) : value;
 }
 

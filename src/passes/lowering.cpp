@@ -6,6 +6,7 @@
 #include "passes/lowering_norms.h"
 #include "passes/lowering_products.h"
 #include "passes/lowering_reductions.h"
+#include "passes/quantized.h"
 #include "passes/rewrite.h"
 
 namespace kiln {
@@ -41,6 +42,7 @@ void specialize(Graph& graph, const Target& target) {
             {with_target(conv_to_product), with_target(conv_transpose_to_conv), with_target(fold_strides),
              with_target(fold_taps), with_target(outer_product_to_multiply), with_target(pad_depth)});
   }
+  lower_quantization(graph, target);
   fold_norms_into_products(graph, target);
   rewrite(graph, "split-norms", {with_target(split_long_normalize)});
   inline_composites(graph, target);

@@ -47,7 +47,7 @@ Value take_vector(Value& x, Op op) {
 class Finder {
  public:
   Finder(const Graph& graph, const Target& target)
-      : target_(target), order_(run_order(graph)), storage_(order_, target.storage) {}
+      : target_(target), order_(run_order(graph)), storage_(order_, target) {}
 
   std::vector<Norm> find() {
     std::vector<Norm> norms;

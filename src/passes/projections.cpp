@@ -1,6 +1,7 @@
 // x.A + a, x.B + b  =  slices of x.[A B] + [a b]
 #include <algorithm>
 
+#include "base/format.h"
 #include "passes/axes.h"
 #include "passes/canonical.h"
 
@@ -56,10 +57,15 @@ void merge_projections(Graph& graph) {
     std::vector<Node*> users = node->input(0).users();
     std::ranges::sort(users, {}, &Node::id);
     std::vector<Projection> siblings;
+    std::vector<std::string> names;
     for (const Node* user : users) {
-      if (const std::optional<Projection> sibling = as_projection(*user)) siblings.push_back(*sibling);
+      const std::optional<Projection> sibling = as_projection(*user);
+      if (!sibling) continue;
+      siblings.push_back(*sibling);
+      names.push_back(user->origin().name);
     }
-    graph.set_origin(node->origin());
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    graph.set_origin({join(names, kBetweenMergedNames), node->origin().op});
     if (siblings.size() > 1) merge(node->input(0), siblings);
   }
   graph.erase_dead();

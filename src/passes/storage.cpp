@@ -7,6 +7,7 @@
 #include "eval/interpreter.h"
 #include "ir/view.h"
 #include "passes/fusion_reads.h"
+#include "passes/quantized.h"
 
 namespace kiln {
 namespace {
@@ -21,15 +22,12 @@ constexpr int64_t kShallowDepth = 4;
 
 bool is_product(Op op) { return op == Op::MatMul || op == Op::Conv || op == Op::ConvTranspose || op == Op::Attention; }
 
-/// Infinities and NaNs are left out: they are stored exactly.
-double largest_finite(const Tensor& tensor) {
+/// NaNs are left out. An infinity is a mask, and would look like an overflow if it were narrowed.
+double largest_magnitude(const Tensor& tensor) {
   const Tensor singles = converted(tensor, DType::F32);
   const auto* elements = singles.data<float>();
   const int64_t count = singles.count();
-  const auto take = [](float& largest, float element) {
-    const float magnitude = std::abs(element) < INFINITY ? std::abs(element) : 0;
-    largest = std::max(largest, magnitude);
-  };
+  const auto take = [](float& largest, float element) { largest = std::max(largest, std::abs(element)); };
   // A whole model's weights pass through here, and a loop of fixed length vectorises.
   constexpr int kLanes = 16;
   std::array<float, kLanes> lanes{};
@@ -64,20 +62,39 @@ std::unordered_set<Value> values_under_logarithms(const std::vector<const Node*>
 
 }  // namespace
 
-Storage::Storage(const std::vector<const Node*>& nodes, DType narrow) : narrow_(narrow) {
-  if (narrow == DType::F32) return;
+Storage::Storage(const std::vector<const Node*>& nodes, const Target& target)
+    : target_(target), narrow_(target.storage) {
+  if (narrow_ == DType::F32) return;
   under_logarithms_ = values_under_logarithms(nodes);
-  for (const Node* node : nodes) facts_[node->output()] = infer(*node);
+  for (const Node* node : nodes) {
+    Facts facts = infer(*node);
+    if (is_pinned(*node) && node->output().dtype() == DType::F32) {
+      facts.narrows_operands = false;
+      facts.magnitude = std::max(facts.magnitude, Magnitude::Grown);
+    }
+    facts_[node->output()] = facts;
+  }
+}
+
+std::optional<DType> Storage::byte_type(const Node& node, size_t index) const {
+  if (!has_plain_weights(node) || !is_widened_byte(node.input(1))) return std::nullopt;
+  const DType left = stored_form(view_base(node, 0, target_), narrow_).dtype();
+  const DType right = node.input(1).producer().input(0).dtype();
+  if (!takes_bytes(node, left, target_) || right != (left == DType::F8 ? DType::F8 : DType::I8)) return std::nullopt;
+  return index == 0 ? left : right;
 }
 
 DType Storage::dtype_read(const Node& reader, size_t index, Value loaded) const {
   if (loaded.dtype() != DType::F32) return loaded.dtype();
+  if (const std::optional<DType> bytes = byte_type(reader, index)) return *bytes;
+  if (is_pinned(reader) || byte_type(loaded.producer(), 0)) return DType::F32;
   const bool narrows_operands = facts_of(reader.output()).narrows_operands;
   if (is_product(reader.op())) return narrows_operands && index < 3 ? narrow_ : DType::F32;
   if (loaded.is_constant()) return narrows_operands ? narrow_ : DType::F32;
   const Facts facts = facts_of(loaded);
   const bool is_activation = facts.source == Source::Rounded && facts.magnitude <= Magnitude::Reciprocal;
-  return is_activation && !without_reshapes(loaded).is_output() ? narrow_ : DType::F32;
+  const Value stored = without_reshapes(loaded);
+  return is_activation && !stored.is_output() && may_narrow(stored.producer(), target_) ? narrow_ : DType::F32;
 }
 
 Storage::Facts Storage::facts_of(Value value) const {
@@ -91,6 +108,7 @@ Storage::Facts Storage::infer(const Node& node) const {
   for (const Value operand : node.inputs()) facts.source = std::max(facts.source, facts_of(operand).source);
   const Value value = node.output();
   if (value.dtype() != DType::F32) return {std::min(facts.source, Source::Data)};
+  if (byte_type(node, 0)) return {Source::Rounded};
   if (is_product(node.op())) return infer_product(node, facts.source);
   if (is_widening(value) && node.input(0).dtype() == narrow_) return {Source::Rounded};
 
@@ -183,7 +201,7 @@ bool Storage::fits(Value constant) const {
 }
 
 double Storage::largest(Value constant, double limit) const {
-  if (bound(constant) >= limit) bounds_[constant] = largest_finite(evaluate_constant(constant));
+  if (bound(constant) >= limit) bounds_[constant] = largest_magnitude(evaluate_constant(constant));
   return bound(constant);
 }
 
@@ -199,7 +217,7 @@ double Storage::bound(Value constant) const {
   } else if (class_of(node.op()) == OpClass::Movement) {
     for (const Value operand : node.inputs()) result = std::max(result, bound(operand));
   } else {
-    result = largest_finite(evaluate_constant(constant));
+    result = largest_magnitude(evaluate_constant(constant));
   }
   return bounds_[constant] = result;
 }

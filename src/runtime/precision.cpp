@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNames{"fp32", "tf32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 7> kNames{"fp32", "tf32", "fp16", "bf16", "int8", "fp8", "auto"};
 
 }  // namespace
 

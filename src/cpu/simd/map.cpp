@@ -200,6 +200,39 @@ void convert(void* result, const void* x, const void* /*b*/, const void* /*c*/, 
   }
 }
 
+void to_levels(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const hn::RebindToSigned<decltype(kFloats)> integers;
+  const hn::Rebind<uint8_t, decltype(kFloats)> bytes;
+  for (int64_t index = 0; index < count; index += kLanes) {
+    const Vector value = Lanes(count - index).load(static_cast<const float*>(x) + index);
+    const Vector held = if_less(splat(0), value, hn::Min(value, splat(255)), splat(0));
+    const auto levels = hn::DemoteTo(bytes, hn::ConvertTo(integers, held));
+    uint8_t* to = static_cast<uint8_t*>(result) + index;
+    if (HWY_LIKELY(index + kLanes <= count)) {
+      hn::StoreU(levels, bytes, to);
+    } else {
+      std::memcpy(to, &levels, count - index);
+    }
+  }
+}
+
+void from_levels(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
+#pragma omp simd
+  for (int64_t index = 0; index < count; ++index)
+    static_cast<float*>(result)[index] = static_cast<const uint8_t*>(x)[index];
+}
+
+bool overflows_half(const float* x, int64_t count) {
+  constexpr float kRoundsToInfinity = 65520;
+  int found = 0;
+#pragma omp simd reduction(| : found)
+  for (int64_t index = 0; index < count; ++index) {
+    found |= static_cast<int>(std::abs(x[index]) >= kRoundsToInfinity) &
+             static_cast<int>(std::abs(x[index]) <= Limits::max());
+  }
+  return found != 0;
+}
+
 template <typename T, auto kFunction>
 void combine(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
 #pragma omp simd
@@ -286,6 +319,8 @@ ElementwiseLoop loop(Op op, DType from, DType to) {
     if (from == DType::F32 && to == DType::BF16) return convert<float, BFloat16>;
     if (from == DType::F16 && to == DType::F32) return convert<Half, float>;
     if (from == DType::BF16 && to == DType::F32) return convert<BFloat16, float>;
+    if (from == DType::F32 && to == DType::U8) return to_levels;
+    if (from == DType::U8 && to == DType::F32) return from_levels;
   }
   const ElementwiseLoop wide = from == DType::F32   ? ordering_loop<float>(op)
                                : from == DType::I64 ? ordering_loop<int64_t>(op)
@@ -293,7 +328,7 @@ ElementwiseLoop loop(Op op, DType from, DType to) {
   return wide != nullptr ? wide : elementwise_loop(op, from, to);
 }
 
-constexpr MapKernels kKernels{of, chains, reduce_by, loop, map<gelu>, map<gelu_tanh>};
+constexpr MapKernels kKernels{of, chains, reduce_by, loop, overflows_half, map<gelu>, map<gelu_tanh>};
 
 }  // namespace
 }  // namespace kiln::cpu::HWY_NAMESPACE

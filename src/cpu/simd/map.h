@@ -48,6 +48,8 @@ struct MapKernels {
   ReduceKernels (*reduce_by)(Op combine);
   /// As elementwise_loop, but with wide vectors for narrow floats, masks and indices.
   ElementwiseLoop (*loop)(Op op, DType operand, DType result);
+  /// Whether some finite element would round to an infinity in f16.
+  bool (*overflows_half)(const float* x, int64_t count);
 
   MapKernel gelu;
   MapKernel gelu_tanh;

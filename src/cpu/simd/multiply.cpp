@@ -16,11 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::HWY_NAMESPACE {
 namespace {
 
-// The sums take three quarters of the vector registers, and each row's address takes a general one.
-constexpr int kSums = HWY_TARGET == HWY_AVX3 ? 24 : HWY_TARGET == HWY_AVX2 ? 12 : 4;
-constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
-constexpr int most_rows(int vectors) { return std::min(kSums / vectors, 8); }
-
 #if HWY_TARGET == HWY_AVX3
 /// Each lane holds two BF16, whose products are both added. Highway has no op for it, nor a target.
 HWY_INLINE Vector multiply_add_pairs(Vector a, Vector b, Vector sum) {
@@ -43,34 +38,7 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, Prefetch pref
     KILN_UNROLL
     for (int row = 0; row < kRows; ++row) sums[row][vector] = bias;
   }
-  const float* left[kRows];
-  KILN_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    const int64_t index = first_row + row;
-    left[row] =
-        product.left + (product.row_offsets != nullptr ? product.row_offsets[index] : index * product.left_stride);
-  }
-
-  const float* line = product.panel;
-  for (int64_t run = 0; run < product.runs; ++run) {
-    int64_t at = product.run_offsets != nullptr ? product.run_offsets[run] : 0;
-    const int64_t end = at + product.depth;
-    do {
-      Vector right[kVectors];
-      KILN_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) right[vector] = load(line + vector * kLanes);
-      prefetch.advance<(kVectors * kLanes > 32 ? 2 : 1)>();
-      line += kVectors * kLanes;
-      KILN_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        const Vector factor = splat(left[row][at]);
-        KILN_UNROLL
-        for (int vector = 0; vector < kVectors; ++vector)
-          sums[row][vector] = kMultiplyAdd(factor, right[vector], sums[row][vector]);
-      }
-    } while (++at < end);
-  }
-
+  accumulate_tile<kMultiplyAdd>(sums, product, first_row, prefetch);
   store_tile(sums, lanes, product.finish, product.result, first_row, product.result_stride);
 }
 

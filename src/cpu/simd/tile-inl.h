@@ -12,6 +12,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::HWY_NAMESPACE {
 
+// The sums take three quarters of the vector registers, and each row's address takes a general one.
+inline constexpr int kSums = HWY_TARGET == HWY_AVX3 ? 24 : HWY_TARGET == HWY_AVX2 ? 12 : 4;
+inline constexpr int kMostVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+constexpr int most_rows(int vectors) { return std::min(kSums / vectors, 8); }
+
 /// Brings memory into the L2 cache, `step` bytes at a time.
 struct Prefetch {
   uintptr_t address;
@@ -50,13 +55,46 @@ HWY_INLINE void run_tiles(const Kernels& kernels, const Product& product, int64_
 template <int kRows, int kVectors, typename Product>
 HWY_INLINE void prefetch_tile(const Product& product, int64_t first_row) {
   for (const float* matrix : {static_cast<const float*>(product.result), product.finish.residual}) {
-    if (matrix == nullptr) return;
+    if (matrix == nullptr) continue;
     matrix += first_row * product.result_stride;
     KILN_UNROLL
     for (int row = 0; row < kRows; ++row, matrix += product.result_stride) {
       KILN_UNROLL
       for (int column = 0; column < kVectors * kLanes; column += 16) __builtin_prefetch(matrix + column, 0, 2);
     }
+  }
+}
+
+/// Adds a tile of a PanelProduct to its sums.
+template <auto kMultiplyAdd, int kRows, int kVectors, typename Product>
+HWY_INLINE void accumulate_tile(Vector (&sums)[kRows][kVectors], const Product& product, int64_t first_row,
+                                Prefetch prefetch) {
+  const float* left[kRows];
+  KILN_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    const int64_t index = first_row + row;
+    left[row] =
+        product.left + (product.row_offsets != nullptr ? product.row_offsets[index] : index * product.left_stride);
+  }
+
+  const float* line = product.panel;
+  for (int64_t run = 0; run < product.runs; ++run) {
+    int64_t at = product.run_offsets != nullptr ? product.run_offsets[run] : 0;
+    const int64_t end = at + product.depth;
+    do {
+      Vector right[kVectors];
+      KILN_UNROLL
+      for (int vector = 0; vector < kVectors; ++vector) right[vector] = load(line + vector * kLanes);
+      prefetch.advance<(kVectors * kLanes > 32 ? 2 : 1)>();
+      line += kVectors * kLanes;
+      KILN_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Vector factor = splat(left[row][at]);
+        KILN_UNROLL
+        for (int vector = 0; vector < kVectors; ++vector)
+          sums[row][vector] = kMultiplyAdd(factor, right[vector], sums[row][vector]);
+      }
+    } while (++at < end);
   }
 }
 

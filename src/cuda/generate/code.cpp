@@ -14,7 +14,9 @@ std::string storage_name(DType dtype) {
   __builtin_unreachable();
 }
 
-std::string register_name(DType dtype) { return storage_name(is_narrow_float(dtype) ? DType::F32 : dtype); }
+std::string register_name(DType dtype) {
+  return storage_name(is_narrow_float(dtype) || dtype == DType::F8 ? DType::F32 : dtype);
+}
 
 Code literal(const Tensor& tensor, int64_t index) {
   if (!is_float(tensor.dtype())) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cuda/generate/overflow.h"
 
 namespace kiln::cuda {
 namespace {
@@ -14,8 +15,23 @@ bool is_statistic(const Region& region, Value output) {
          output.count() == region.reductions().front()->output().count();
 }
 
-/// Approximations are lost in the rounding to 16 bits, unless something discrete depends on them.
+/// What the store of an output is given: a float, if the output is that float quantised, and else the output itself.
+Value before_store(Value output) {
+  const Value x = without_reshapes(output);
+  if (x.op() != Op::Cast || !is_byte(x.dtype()) || x.producer().input(0).dtype() != DType::F32) return output;
+  const Value level = x.producer().input(0);
+  return x.dtype() == DType::F8 ? level : level.op() == Op::Round ? level.producer().input(0) : output;
+}
+
+/// Approximations are lost in the rounding to 16 bits, unless something discrete depends on them. After a product of
+/// bytes they are lost in the noise of its operands.
 bool can_approximate(const Region& region) {
+  const Node* anchor = region.anchor();
+  if (anchor != nullptr && (anchor->op() == Op::MatMul || anchor->op() == Op::Conv) &&
+      anchor->output().dtype() == DType::F32 && is_byte(region.outer(region.operand(0).base).dtype())) {
+    const auto is_coarse = [](Value output) { return is_byte(output.dtype()) || is_narrow_float(output.dtype()); };
+    if (std::ranges::all_of(region.node().outputs(), is_coarse)) return true;
+  }
   const auto is_discrete = [](const Node* node) {
     const bool rounds = node->op() >= Op::Floor && node->op() <= Op::Round;
     const bool leaves_floats = !is_float(node->output().dtype()) && !node->inputs().empty() &&
@@ -120,7 +136,9 @@ Code Emitter::compute(const Node& node, const Index& index, const Guard& guard) 
     case Op::Input: {
       const Value stored = region().outer(x);
       const Code address = writer_.input(region().input_index(x));
-      return load(address, stored.dtype(), stored.is_constant(), indexer_.flatten(index, x.shape()), guard);
+      const Code element =
+          load(address, stored.dtype(), stored.is_constant(), indexer_.flatten(index, x.shape()), guard);
+      return is_integer(stored.dtype()) && x.dtype() == DType::F32 ? code("float({})", element) : element;
     }
     case Op::Constant:
     case Op::Sizes: return table(node, index);
@@ -306,23 +324,27 @@ void Emitter::compute_output(int output, const Index& index, const Shape& shape,
     return compute_output(output, row, region().reductions().front()->output().shape(),
                           within(guard, floor_divide(index.back(), writer_.lanes()), 1));
   }
-  const Code element = value(x, indexer_.reshape(index, shape, x.shape()), guard);
+  const Value given = before_store(x);
+  const Code element = value(given, indexer_.reshape(index, shape, given.shape()), guard);
   stores_.push_back({output, indexer_.flatten(index, shape), element, guard});
 }
 
-void Emitter::store_outputs(const Guard& only) {
+void Emitter::store_outputs(const Guard& only, bool has_watch) {
   for (auto& [output, position, element, guard] : std::exchange(stores_, {})) {
     guard.insert(guard.end(), only.begin(), only.end());
-    const std::string type = register_name(region().node().output(output).dtype());
+    const std::string type = register_name(before_store(region().body().outputs()[output].value).dtype());
     const Code wanted = condition(guard);
     const Code address = writer_.output(output);
+    const std::string alarm = !may_overflow(region(), output) ? ""
+                              : has_watch                     ? ", watch"
+                                                              : format(", Alarm{{{}}}", writer_.status());
     if (const std::optional<Size> start = packet_start(position, wanted)) {
       const std::string lanes = writer_.declare(type, writer_.lanes(), code("{{}}"));
       writer_.write(code("{}[{}] = {}", lanes, writer_.print(writer_.lane()), element));
-      writer_.write(code("if ({}) kiln::store({} + {}, {})", wanted, address, writer_.print(*start), lanes));
+      writer_.write(code("if ({}) kiln::store({} + {}, {}{})", wanted, address, writer_.print(*start), lanes, alarm));
     } else {
-      writer_.write(
-          code("if ({}) kiln::store({} + {}, {{{}({})}})", wanted, address, writer_.print(position), type, element));
+      writer_.write(code("if ({}) kiln::store({} + {}, {{{}({})}}{})", wanted, address, writer_.print(position), type,
+                         element, alarm));
     }
   }
 }

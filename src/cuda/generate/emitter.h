@@ -33,7 +33,8 @@ class Emitter {
   /// Computes one of the region's outputs at an index of a shape with as many elements.
   void compute_output(int output, const Index& index, const Shape& shape, const Guard& guard = {});
   /// Stores what has been computed, where `only` holds too. Stores come last because no load can be moved past one.
-  void store_outputs(const Guard& only = {});
+  /// With `has_watch`, a Watch of that name is in scope (see overflow.cuh).
+  void store_outputs(const Guard& only = {}, bool has_watch = false);
 
  private:
   struct Store {

@@ -1,6 +1,7 @@
 #include "cuda/generate/epilogue.h"
 
 #include "cuda/generate/emitter.h"
+#include "cuda/generate/overflow.h"
 
 namespace kiln::cuda {
 namespace {
@@ -54,19 +55,22 @@ std::string define_epilogue(Emitter& emitter, const Size& columns, Results resul
     emitter.compute_output(output, index, result.shape());
   }
   const std::string run_sums = region.has_run_sums() ? sum_runs(emitter, index) : "";
-  if (results != Results::Returned) emitter.store_outputs();
+  if (results != Results::Returned) emitter.store_outputs({}, true);
   if (results != Results::Stored) {
     const Value output = region.body().outputs()[0].value;
     Code value = emitter.value(output, emitter.indexer().reshape(index, result.shape(), output.shape()));
     if (results == Results::Both)
       value = code("scalar::cast<{}>({})", storage_name(region.node().output().dtype()), value);
     writer.write(code("sums[{}] = {}", writer.print(writer.lane()), value));
+    if (results == Results::Returned && may_overflow(region, 0)) writer.write(code("watch.peak.take(pack<Half>(sums))"));
   }
+  const Code status = writer.status();
 
   // `operands` repeats the first stage for the sake of its indices. The compiler drops the loads, which it does not
   // use.
   return format(R"(struct Epilogue {{
   const Arguments& arguments;
+  mutable Watch watch{{{{{11}}}}};
   static constexpr int width = kLanes, constant_registers = {7}, operand_registers = {8};
   static constexpr bool returns = {10};
 {5}  struct Constants {{
@@ -95,7 +99,7 @@ std::string define_epilogue(Emitter& emitter, const Size& columns, Results resul
                 writer.members(Stage::Early), writer.members(Stage::Loading), writer.statements(Stage::Early),
                 writer.statements(Stage::Loading), writer.statements(Stage::Late), sums, run_sums,
                 emitter.loaded_registers(Stage::Early), emitter.loaded_registers(Stage::Loading),
-                results == Results::Stored ? "const " : "", results != Results::Stored);
+                results == Results::Stored ? "const " : "", results != Results::Stored, status);
 }
 
 }  // namespace

@@ -220,7 +220,10 @@ Candidates loop_candidates(const Problem& problem) {
 Candidate finishing_candidate(const Problem& problem, Value partial, DType dtype) {
   const Supply supply = [&](Emitter& emitter, const std::vector<Index>& indices) {
     const Size position = emitter.indexer().flatten(indices[0], partial.shape());
-    return std::vector{emitter.load(emitter.writer().workspace(dtype), dtype, false, position, {})};
+    Writer& writer = emitter.writer();
+    const Code element = emitter.load(writer.workspace(dtype), dtype, false, position, {});
+    if (dtype == DType::F16) writer.write(code("if (fabsf({}) > 65504) Alarm{{{}}}.raise()", element, writer.status()));
+    return std::vector{element};
   };
   return loop_candidate(problem, {partial.shape(), widest_lanes(problem.region, partial.count())}, partial, supply);
 }

@@ -10,6 +10,7 @@
 #include "cuda/hopper/moments.h"
 #include "cuda/hopper/tilings.h"
 #include "cuda/hopper/weights.h"
+#include "eval/movement.h"
 
 namespace kiln::cuda {
 namespace {
@@ -27,7 +28,7 @@ Axes axes_of(std::span<const int64_t> values, int missing = 1) {
   return {all[0], all[1], all[2]};
 }
 
-/// The anchor in the kernel's terms.
+/// The anchor in the kernel's terms. To all but wgmma, two neighbouring channels of bytes are one of 16 bits.
 struct Match {
   hopper::Product product;
   DType dtype;
@@ -70,8 +71,11 @@ std::optional<Match> match_anchor(const Problem& problem) {
   const bool is_conv = anchor.op() == Op::Conv && x.rank() <= 5;
   if (!is_conv && !(anchor.op() == Op::MatMul && w.rank() == 2)) return std::nullopt;
   const DType dtype = problem.stored_type(0);
-  if (!is_narrow_float(dtype) || problem.stored_type(1) != dtype || !is_static(w.shape()) || w.count() == 0 ||
-      region.outer(region.operand(0).base).is_constant() || !region.outer(region.operand(1).base).is_constant()) {
+  const bool has_bytes = is_byte(dtype) && anchor.output().dtype() == DType::F32;
+  const int64_t together = has_bytes ? 2 : 1;
+  if (!(has_bytes || (is_narrow_float(dtype) && problem.stored_type(1) == dtype)) || !is_static(w.shape()) ||
+      w.count() == 0 || region.outer(region.operand(0).base).is_constant() ||
+      !region.outer(region.operand(1).base).is_constant()) {
     return std::nullopt;
   }
 
@@ -84,15 +88,16 @@ std::optional<Match> match_anchor(const Problem& problem) {
   if (!input || !weights || !is_static(weights->strides) || !weights->offset.is_constant()) return std::nullopt;
   // A tensor map's address and strides are multiples of 16 bytes.
   const Size pitch = rows == 1 ? round_up(channels.constant(), 8) : input->strides[0];
-  if (pitch.known_factor() % 8 != 0 || input->offset.known_factor() % 8 != 0) return std::nullopt;
+  if (pitch.known_factor() % (8 * together) != 0 || input->offset.known_factor() % (8 * together) != 0)
+    return std::nullopt;
 
-  Match match{.product = {static_cast<int>(columns), static_cast<int>(channels.constant())},
+  Match match{.product = {static_cast<int>(columns), static_cast<int>(channels.constant() / together)},
               .dtype = dtype,
               .input_index = region.input_index(input->base),
               .weights_index = region.input_index(weights->base),
               .batch = rows,
-              .pitch = pitch,
-              .offset = input->offset,
+              .pitch = floor_divide(pitch, together),
+              .offset = floor_divide(input->offset, together),
               .counts_on_device = !problem.device_symbols.empty(),
               .weights_offset = weights->offset.constant(),
               .depth_stride = weights->strides[is_conv ? 1 : 0].constant(),
@@ -154,13 +159,22 @@ Packing packing_of(const Match& match, const Config& config) {
   const Integers key{product.columns,      product.channels,   product.filter.volume(), product.groups,
                      match.weights_offset, match.depth_stride, match.column_stride};
   const auto pack = [=](const Tensor& weights) {
-    Tensor packed(weights.dtype(), {packed_elements(config)});
+    Tensor packed(DType::U16, {packed_elements(config)});
+    if (is_byte(match.dtype)) {
+      const int64_t pairs = int64_t{match.product.channels} * match.product.filter.volume();
+      const Tensor lines = strided_copy(weights, {match.product.columns, 2 * pairs},
+                                        {match.column_stride, match.depth_stride}, match.weights_offset);
+      pack_weights(config, {lines.data<uint16_t>(), 1, pairs}, packed.data<uint16_t>());
+      return packed;
+    }
     const uint16_t* first = weights.data<uint16_t>() + match.weights_offset;
     pack_weights(config, {first, match.depth_stride, match.column_stride}, packed.data<uint16_t>());
     return packed;
   };
   return {match.weights_index, format("hopper {} of {}", layout_of(config), join(key)), pack};
 }
+
+std::string family_of(const Match& match) { return is_byte(match.dtype) ? "hopper:bytes:" : "hopper:"; }
 
 Candidate candidate_of(const Problem& problem, const Match& match, const Config& config, Results results) {
   const int multiprocessors = problem.architecture.multiprocessors;
@@ -189,7 +203,7 @@ Candidate candidate_of(const Problem& problem, const Match& match, const Config&
     return Invocation{geometry.grid[0] * config.relay_bytes(), record,
                       std::min(2 * packed_elements(config), kMostPrefetched)};
   };
-  return {"hopper:" + name_of(config),
+  return {family_of(match) + name_of(config),
           {kernel_of(problem, match, config, results)},
           {packing_of(match, config)},
           bind,
@@ -219,7 +233,7 @@ Candidate with_moments(const Problem& problem, const Match& match, const Config&
     };
     return invocation;
   };
-  return {.name = "hopper:moments:" + name_of(config),
+  return {.name = family_of(match) + "moments:" + name_of(config),
           .kernels = {product.kernels.front(), folding_kernel(problem)},
           .constants = product.constants,
           .bind = bind,
@@ -227,6 +241,15 @@ Candidate with_moments(const Problem& problem, const Match& match, const Config&
 }
 
 }  // namespace
+
+bool suits_hopper_bytes(const Node& product, DType /*left*/) {
+  // A shallower product is bound by its results. A deeper one's sums might not fit 32 bits.
+  constexpr int64_t kShallowest = 64, kDeepest = 1 << 16;
+  const Value weights = product.input(1);
+  const bool is_conv = product.op() == Op::Conv;
+  const int64_t depth = weights.count().constant() / product.output().size(-1).constant();
+  return weights.size(is_conv ? -1 : 0).constant() % 16 == 0 && depth >= kShallowest && depth <= kDeepest;
+}
 
 Candidates hopper_candidates(const Problem& problem) {
   if (problem.architecture.capability != 90 || !fits_32_bits(problem.region, problem.sizes)) return {};

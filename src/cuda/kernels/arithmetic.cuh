@@ -1,7 +1,7 @@
 // The base functions that scalar.h leaves to the target, and faster forms for results that are stored in 16 bits.
 #pragma once
 
-#include "prelude.cuh"
+#include "overflow.cuh"
 #include "scalar.h"
 
 namespace kiln::scalar {
@@ -33,6 +33,8 @@ template <typename To, typename From>
 auto cast(From x) {
   if constexpr (kIsNarrow<To>) {
     return widen(narrow<To>(float(x)));
+  } else if constexpr (kIsSame<To, Float8>) {
+    return widen(Float8{uint8_t(float8_pair(float(x), 0))});
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kIsSame<To, bool>) {
     constexpr To highest = To(~0ULL >> (64 - 8 * sizeof(To) + kIsSigned<To>));
     constexpr To lowest = To(~highest);

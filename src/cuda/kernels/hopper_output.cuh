@@ -7,12 +7,12 @@
 namespace kiln::hopper {
 
 /// What a thread gathers for a tile. It has two lines, which are rows of the tile, in each band.
-template <Config config>
+template <Config config, class Sum = float>
 struct Sums {
-  float bands[config.bands()][config.tile_columns / 2] = {};
+  Sum bands[config.bands()][config.tile_columns / 2] = {};
 
   /// Element i of the thread's run in a chunk.
-  __device__ float& at(int line, int chunk, int i) {
+  __device__ Sum& at(int line, int chunk, int i) {
     return bands[line / 2][(chunk * config.run() / 2 + i / 2) * 4 + line % 2 * 2 + i % 2];
   }
   __device__ void pin() {
@@ -20,6 +20,22 @@ struct Sums {
     for (auto& band : bands) hopper::pin(band);
   }
 };
+
+template <Config config>
+__device__ Sums<config>& as_floats(Sums<config>& sums) {
+  return sums;
+}
+
+template <Config config>
+__device__ Sums<config> as_floats(Sums<config, int32_t>& sums) {
+  Sums<config> floats;
+#pragma unroll
+  for (int band = 0; band < config.bands(); ++band) {
+#pragma unroll
+    for (int i = 0; i < config.tile_columns / 2; ++i) floats.bands[band][i] = sums.bands[band][i];
+  }
+  return floats;
+}
 
 /// A thread's place in its team.
 struct Seat {

@@ -11,6 +11,7 @@ namespace kiln::hopper {
 
 template <Config config, class Element>
 class Block {
+  using Sum = decltype(+widen(Element{}));  // An int for integers, and else a float.
   static constexpr int fills = config.fills(), steps = config.steps(), fill_steps = steps / fills;
   static constexpr int teams = config.teams, team_warps = config.team_warps(), multicast = config.multicast;
   static constexpr int line_bytes = config.line_bytes(), slice_bytes = config.tile_columns * line_bytes;
@@ -103,7 +104,7 @@ class Block {
       const auto [job, first, end] = turns_[turn];
       auto writer = writer_of(epilogue, job, seat);
       if (turn == team) wait_for_producers(parameters_.beside);
-      Sums<config> sums;
+      Sums<config, Sum> sums;
       if (first > 0) relay.take(sums);
       writer.prefetch();
       sums.pin();
@@ -111,11 +112,12 @@ class Block {
       if (end < fills) {
         relay.pass(sums);
       } else {
-        writer.write(sums);
+        auto&& results = as_floats(sums);
+        writer.write(results);
         if constexpr (Epilogue::returns) {
           constexpr int tile_moments = config.tile_moments();
           float* moments = static_cast<float*>(parameters_.workspace) + int64_t{place_of(job)} * tile_moments;
-          store_moments(sums, tile_of(job), seat, job % column_tiles * config.tile_columns, moments);
+          store_moments(results, tile_of(job), seat, job % column_tiles * config.tile_columns, moments);
         }
       }
       if (!persistent) return;
@@ -164,7 +166,7 @@ class Block {
   /// Multiplies the `count` fills of the block's `turn`-th turn. A step stays in flight while the next is issued, so
   /// its buffers are handed back one step late.
   template <class Meanwhile>
-  __device__ void accumulate(Sums<config>& sums, uint32_t turn, int count, uint32_t warpgroup, Meanwhile meanwhile) {
+  __device__ void accumulate(Sums<config, Sum>& sums, uint32_t turn, int count, uint32_t warpgroup, Meanwhile meanwhile) {
     if (teams > 1 && turn > 0) baton_[turn % teams].wait((turn - 1) / teams);
     Barrier input_read{}, weights_read{};
     __builtin_assume(count > 0);  // For a path around the loop, ptxas would make each wgmma wait for the one before.
@@ -199,7 +201,7 @@ class Block {
     sums.pin();
   }
 
-  __device__ void multiply_step(Sums<config>& sums, int step, uint32_t warpgroup) const {
+  __device__ void multiply_step(Sums<config, Sum>& sums, int step, uint32_t warpgroup) const {
     using Rows = Tile<config>;
     const auto input = Rows::Matrix::at(address(0)) + Rows::band_offset(warpgroup * config.bands()) +
                        inputs_.stage() * input_bytes + Rows::slice_offset(step * config.step_slices);

@@ -67,18 +67,21 @@ class Relay {
  public:
   __device__ Relay(const Parameters& parameters, Seat seat) : parameters_(parameters), seat_(seat) {}
 
-  __device__ void pass(const Sums<config>& sums) const {
+  template <class Sum>
+  __device__ void pass(const Sums<config, Sum>& sums) const {
     const uint32_t box = (blockIdx.x + cluster) * warps + seat_.warp;
 #pragma unroll
     for (int v = 0; v < vectors; ++v) {
-      const float* from = sums.bands[v / band_vectors] + v % band_vectors * 4;
-      __stcg(vectors_of(box) + 32 * v, make_float4(from[0], from[1], from[2], from[3]));
+      float4 vector;
+      memcpy(&vector, sums.bands[v / band_vectors] + v % band_vectors * 4, sizeof vector);
+      __stcg(vectors_of(box) + 32 * v, vector);
     }
     __syncwarp();
     if (elected()) asm volatile("st.release.gpu.global.u32 [%0], 1;" ::"l"(parameters_.signals + box) : "memory");
   }
 
-  __device__ void take(Sums<config>& sums) const {
+  template <class Sum>
+  __device__ void take(Sums<config, Sum>& sums) const {
     const uint32_t box = blockIdx.x * warps + seat_.warp;
     for (uint32_t is_set = 0; is_set == 0;) {
       asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(is_set) : "l"(parameters_.signals + box) : "memory");

@@ -20,6 +20,10 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+struct Float8 {
+  uint8_t bits;
+};
+
 template <typename A, typename B>
 inline constexpr bool kIsSame = false;
 template <typename A>
@@ -94,6 +98,29 @@ __forceinline__ float widen(Half x) {
 
 __forceinline__ float widen(BFloat16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }
 
+__forceinline__ float widen(Float8 x) {
+  // Its exponent and mantissa are those of a half that is 256 times smaller.
+  const uint32_t magnitude = x.bits & 0x7f;
+  return 256 * widen(Half{uint16_t((x.bits & 0x80) << 8 | (magnitude == 0x7f ? 0x7e00 : magnitude << 7))});
+}
+
+/// Two E4M3, rounded to nearest even and saturated.
+__forceinline__ uint16_t float8_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  const auto bits = [](float x) {
+    const uint32_t size = __float_as_uint(fminf(fabsf(x), 448));
+    const uint32_t subnormal = __float_as_uint(__uint_as_float(size) + 0x1p14f) - 0x46800000;
+    const uint32_t normal = (size - 0x3c000000 + 0x7ffff + (size >> 20 & 1)) >> 20;
+    return (__float_as_uint(x) >> 24 & 0x80) | (x != x ? 0x7f : size < 0x3c800000 ? subnormal : normal);
+  };
+  return bits(low) | bits(high) << 8;
+#endif
+}
+
 /// The low or the high half of a pair, in one instruction.
 template <typename T>
 __forceinline__ float widen_half(uint32_t pair, bool high) {
@@ -133,6 +160,22 @@ __forceinline__ uint32_t narrow_pair(float low, float high) {
 #else
   return narrow<T>(low).bits | uint32_t(narrow<T>(high).bits) << 16;
 #endif
+}
+
+/// Four integers of 8 bits, rounded to nearest even and saturated. Hopper takes two instructions for it.
+template <typename T>
+__forceinline__ uint32_t four_levels(float first, float second, float third, float fourth) {
+  uint32_t word = 0;
+  const auto shift_in = [&](float low, float high) {
+    if constexpr (kIsSame<T, uint8_t>) {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+    } else {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+    }
+  };
+  shift_in(third, fourth);
+  shift_in(first, second);
+  return word;
 }
 
 template <int Bytes>
@@ -178,11 +221,24 @@ __forceinline__ Packet<T, Lanes> load(const T* address, bool wanted) {
   return packet;
 }
 
-/// The values as they are stored in memory of type T.
+/// The values as they are stored in memory of type T. Floats are rounded into bytes.
 template <typename T, typename Wide, int Lanes>
 __forceinline__ Packet<T, Lanes> pack(const Wide (&values)[Lanes]) {
   Packet<T, Lanes> packet;
-  if constexpr (!kIsNarrow<T>) {
+  if constexpr (kIsSame<T, Float8>) {
+    uint16_t pairs[(Lanes + 1) / 2];
+#pragma unroll
+    for (int lane = 0; lane < Lanes; lane += 2) pairs[lane / 2] = float8_pair(values[lane], values[(lane + 1) % Lanes]);
+    memcpy(packet.words, pairs, sizeof packet);
+  } else if constexpr (sizeof(T) == 1 && kIsSame<Wide, float>) {
+    uint32_t words[(Lanes + 3) / 4];
+#pragma unroll
+    for (int lane = 0; lane < Lanes; lane += 4) {
+      const auto at = [&](int offset) { return values[(lane + offset) % Lanes]; };
+      words[lane / 4] = four_levels<T>(at(0), at(1), at(2), at(3));
+    }
+    memcpy(packet.words, words, sizeof packet);
+  } else if constexpr (!kIsNarrow<T>) {
     memcpy(packet.words, values, sizeof packet);
   } else if constexpr (Lanes == 1) {
     packet.words[0] = narrow<T>(values[0]).bits;

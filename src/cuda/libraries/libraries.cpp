@@ -5,7 +5,8 @@
 namespace kiln::cuda {
 
 Candidates library_candidates(const Problem& problem) {
-  if (!is_float(problem.stored_type(0)) || problem.stored_type(1) != problem.stored_type(0)) return {};
+  const DType dtype = problem.stored_type(0);
+  if (!is_float(dtype) || is_byte(dtype) || problem.stored_type(1) != dtype) return {};
   switch (problem.region.anchor()->op()) {
     case Op::MatMul: return cublas_products(problem);
     case Op::Conv:

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "cuda/generate/generated.h"
+#include "cuda/generate/overflow.h"
 #include "eval/interpreter.h"
 
 namespace kiln::cuda {
@@ -35,6 +36,7 @@ class Binder {
       }
     }
     if (!step_.whole) return;
+    if (may_overflow(region, 0)) scan_ = overflow_scan(problem);
     const DType dtype = step_.whole->dtype;
     if (const std::optional<int> residual = step_.whole->residual) add_source(region, kResidual, {*residual});
     // Libraries take the bias in the result's type.
@@ -47,15 +49,19 @@ class Binder {
   std::vector<Kernel> kernels() const {
     std::vector<Kernel> kernels = finishing_.kernels;
     if (step_.kernel) kernels.push_back(*step_.kernel);
+    if (scan_) kernels.push_back(*scan_);
     return kernels;
   }
 
   std::optional<Invocation> bind(const Bindings& sizes, int suggestion) const {
     if (const std::optional<Call> call = step_.whole ? step_.bind(sizes, *step_.whole, suggestion) : std::nullopt) {
-      const auto record = [call = *call, locate = locator(sizes, kResidual)](Launcher& launcher) {
+      const int scan = scan_ ? kOwnKernel + static_cast<int>(step_.kernel.has_value()) : -1;
+      const auto record = [scan, count = result_count_.evaluate(sizes), call = *call,
+                           locate = locator(sizes, kResidual)](Launcher& launcher) {
         Addresses addresses = locate(launcher);
         addresses[kResult] = static_cast<std::byte*>(launcher.output(0));
         call.record(launcher, addresses);
+        if (scan >= 0) launcher.launch_with(scan, overflow_scan_geometry(count), count);
       };
       return Invocation{call->workspace_bytes, record};
     }
@@ -101,6 +107,7 @@ class Binder {
   LibraryStep step_;
   Size result_count_;
   Candidate finishing_;
+  std::optional<Kernel> scan_;  ///< Follows the library where that narrows the step's output.
   std::vector<Source> sources_;
   std::vector<Packing> constants_;
 };

@@ -16,11 +16,13 @@ std::span<const Family> families() {
       {"Resampling and boxes", "", resampling_operators()},
       {"Signals", "", signal_operators()},
       {"Random numbers", "", random_operators()},
+      {"Quantisation", "", quantization_operators()},
       {"Recurrent layers", "", recurrent_operators()},
       {"Control", "", control_operators()},
       {"Sequences", "", sequence_operators()},
       {"Fused layers", "com.microsoft", fused_operators()},
       {"Fused attention", "com.microsoft", fused_attention_operators()},
+      {"Quantised layers", "com.microsoft", microsoft_quantization_operators()},
   };
   return all;
 }

@@ -36,6 +36,8 @@ Operators fused_attention_operators();
 Operators fused_operators();
 Operators image_operators();
 Operators indexing_operators();
+Operators microsoft_quantization_operators();
+Operators quantization_operators();
 Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
@@ -56,5 +58,7 @@ Integers axes_of(Call& call, int64_t moved);
 Value float_input(Call& call);
 /// A Conv whose image and filter are channels-last.
 Value import_channels_last_conv(Call& call);
+/// Applies the node's attributes as Conv does, to operands in ONNX's layout. The result is channels-last.
+Value convolve(Call& call, Value x, Value filter);
 
 }  // namespace kiln::onnx

@@ -74,34 +74,6 @@ Value import_is_inf(Call& call) {
   return equal(negative && positive ? absolute(x) : x, positive ? INFINITY : negative ? -INFINITY : NAN);
 }
 
-/// A scale or zero point, which is one for the tensor, one for each position on an axis, or one for each block of it.
-Value quantization_parameter(Call& call, size_t index) {
-  const Value x = call.input(0);
-  const Value parameter = call.input(index);
-  const int64_t axis = call.integer("axis", 1);
-  const int64_t block = call.integer("block_size", 0);
-  if (parameter.count() == 1) return reshape(parameter, {});
-  if (block == 0) return one_for_each(parameter, x, axis, index == 1 ? "scale" : "zero point");
-  const int along = normalize_axis(axis, x.rank());
-  Shape repeats(x.rank(), 1);
-  repeats[along] = block;
-  return fitted_to(slice_axis(repeat_elements(parameter, repeats), along, 0, x.size(along)), x.shape());
-}
-
-Value import_quantize(Call& call) {
-  call.ignore({"saturate", "precision"});
-  const int64_t named = call.integer("output_dtype", 0);
-  const Value zero_point = call.has_input(2) ? quantization_parameter(call, 2)
-                                             : scalar(call.graph(), 0, named == 0 ? DType::U8 : dtype_of(named));
-  return quantize(call.input(0), cast(quantization_parameter(call, 1), DType::F32), zero_point);
-}
-
-Value import_dequantize(Call& call) {
-  call.ignore({"output_dtype"});  // Every choice is computed as f32.
-  const Value zero_point = call.has_input(2) ? quantization_parameter(call, 2) : scalar(call.graph(), 0, DType::F32);
-  return dequantize(call.input(0), quantization_parameter(call, 1), zero_point);
-}
-
 constexpr Operator kOperators[] = {
     {"Abs", one_operand<Op::Absolute>},
     {"Acos", apply<acos>},
@@ -124,7 +96,6 @@ constexpr Operator kOperators[] = {
     {"Clip", import_clip},
     {"Cos", one_operand<Op::Cos>},
     {"Cosh", apply<cosh>},
-    {"DequantizeLinear", import_dequantize},
     {"Div", two_operands<Op::Divide>},
     {"Equal", two_operands<Op::Equal>},
     {"Erf", one_operand<Op::Erf>},
@@ -146,7 +117,6 @@ constexpr Operator kOperators[] = {
     {"Not", one_operand<Op::Invert>},
     {"Or", two_operands<Op::Either>},
     {"Pow", [](Call& call) { return power(call.input(0), call.input(1)); }},
-    {"QuantizeLinear", import_quantize},
     {"Reciprocal", [](Call& call) { return 1 / call.input(0); }},
     {"Round", one_operand<Op::Round>},
     {"Sign", one_operand<Op::Sign>},

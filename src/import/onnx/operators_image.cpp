@@ -43,8 +43,7 @@ Window sliding_window(Call& call, Value x, const Integers& extent) {
   return same ? same_padding(window, x, extent, *same) : window;
 }
 
-Integers filter_extent(Call& call) {
-  const Value filter = call.input(1);
+Integers filter_extent(Call& call, Value filter) {
   if (filter.rank() != call.input(0).rank() || !is_static(filter.shape())) {
     fail("the filter {} must have a fixed shape of the same rank as {}", filter.type(), call.input(0).type());
   }
@@ -57,18 +56,12 @@ Value finish_conv(Call& call, Value result) {
   return channels_first(call.has_input(2) ? result + one_for_each(call.input(2), result, -1, "bias") : result);
 }
 
-Value import_conv(Call& call) {
-  const Value x = channels_last(call.input(0));
-  const Integers extent = filter_extent(call);
-  const Window window = sliding_window(call, x, extent);
-  require_room(x, extent, window);
-  return finish_conv(call, conv(x, channels_last(call.input(1)), window, call.integer("group", 1)));
-}
+Value import_conv(Call& call) { return finish_conv(call, convolve(call, call.input(0), call.input(1))); }
 
 Value import_conv_transpose(Call& call) {
   const Value x = channels_last(call.input(0));
   const int axes = x.rank() - 2;
-  const Integers extent = filter_extent(call);
+  const Integers extent = filter_extent(call, call.input(1));
   const Integers growth = list_of(call, "output_padding", axes, 0, Integers(axes, 0));
   const std::optional<Surplus> same = same_surplus(call);
   const bool has_target = same || call.has("output_shape");
@@ -86,7 +79,7 @@ Value import_conv_transpose(Call& call) {
 
 Value import_deform_conv(Call& call) {
   const Value x = channels_last(call.input(0));
-  filter_extent(call);
+  filter_extent(call, call.input(1));
   const Value y =
       deformable_conv(x, channels_last(call.input(1)), channels_last(call.input(2)),
                       call.has_input(4) ? channels_last(call.input(4)) : Value(), explicit_window(call, x.rank() - 2),
@@ -189,6 +182,14 @@ Value import_channels_last_conv(Call& call) {
   call.ignore({"kernel_shape"});
   const Window window = sliding_window(call, x, evaluate(sizes_between(filter, 1, filter.rank() - 1)));
   return channels_last(finish_conv(call, conv(x, filter, window, call.integer("group", 1))));
+}
+
+Value convolve(Call& call, Value x, Value filter) {
+  x = channels_last(x);
+  const Integers extent = filter_extent(call, filter);
+  const Window window = sliding_window(call, x, extent);
+  require_room(x, extent, window);
+  return conv(x, channels_last(filter), window, call.integer("group", 1));
 }
 
 Operators image_operators() { return kOperators; }

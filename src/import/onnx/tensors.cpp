@@ -35,7 +35,7 @@ constexpr ElementType kElementTypes[] = {{"undefined"},
                                          {"complex64"},
                                          {"complex128"},
                                          {"bfloat16", DType::BF16},
-                                         {"float8e4m3fn"},
+                                         {"float8e4m3fn", DType::F8},
                                          {"float8e4m3fnuz"},
                                          {"float8e5m2"},
                                          {"float8e5m2fnuz"},
@@ -88,7 +88,7 @@ Tensor TensorStore::read(const TensorProto& proto) {
   if (element_count(proto.shape) != std::ssize(proto.integers)) {
     fail("its {} values do not fill the shape {}", proto.integers.size(), bracketed(proto.shape));
   }
-  const DType stored = is_narrow_float(dtype) ? DType::U16 : dtype;
+  const DType stored = is_narrow_float(dtype) ? DType::U16 : dtype == DType::F8 ? DType::U8 : dtype;
   return {dtype, proto.shape, Tensor::from_integers(stored, proto.shape, proto.integers).storage()};
 }
 

@@ -1,0 +1,184 @@
+// Every quantised operator is its float counterpart between dequantize and quantize. Lowering finds the products.
+#include "import/onnx/operators.h"
+#include "ops/activations.h"
+#include "ops/composites.h"
+#include "ops/products.h"
+#include "ops/quantization.h"
+#include "ops/shapes.h"
+#include "ops/windows.h"
+
+namespace kiln::onnx {
+namespace {
+
+/// A scale or zero point, which is one for the tensor, one for each position on an axis, or one for each block of it.
+Value blocked_parameter(Call& call, size_t index) {
+  const Value x = call.input(0);
+  const Value parameter = call.input(index);
+  const int64_t axis = call.integer("axis", 1);
+  const int64_t block = call.integer("block_size", 0);
+  if (parameter.count() == 1) return reshape(parameter, {});
+  if (block == 0) return one_for_each(parameter, x, axis, index == 1 ? "scale" : "zero point");
+  const int along = normalize_axis(axis, x.rank());
+  Shape repeats(x.rank(), 1);
+  repeats[along] = block;
+  return fitted_to(slice_axis(repeat_elements(parameter, repeats), along, 0, x.size(along)), x.shape());
+}
+
+Value import_quantize(Call& call) {
+  call.ignore({"precision"});
+  const int64_t named = call.integer("output_dtype", 0);
+  const Value zero_point = call.has_input(2) ? blocked_parameter(call, 2)
+                                             : scalar(call.graph(), 0, named == 0 ? DType::U8 : dtype_of(named));
+  if (!call.flag("saturate", true) && zero_point.dtype() == DType::F8) fail("it must saturate");
+  return quantize(call.input(0), blocked_parameter(call, 1), zero_point);
+}
+
+Value import_dequantize(Call& call) {
+  call.ignore({"output_dtype"});  // Every choice is computed as f32.
+  const Value zero_point = call.has_input(2) ? blocked_parameter(call, 2) : scalar(call.graph(), 0, DType::F32);
+  return dequantize(call.input(0), blocked_parameter(call, 1), zero_point);
+}
+
+Values import_dynamic_quantize(Call& call) {
+  const auto [levels, scale, zero_point] = quantize_dynamically(call.input(0));
+  return {levels, scale, zero_point};
+}
+
+/// The positions of an operand's levels, scale and zero point among the inputs. An absent scale is 1, and zero point 0.
+struct Positions {
+  size_t levels;
+  std::optional<size_t> scale;
+  size_t zero_point;
+};
+
+constexpr Positions from(size_t first) { return {first, first + 1, first + 2}; }
+
+/// Vectors among the parameters run along `axis`.
+Value real_input(Call& call, const Positions& at, int64_t axis = -1) {
+  const Value levels = call.input(at.levels);
+  const auto parameter = [&](std::optional<size_t> index, double absent, std::string_view role) {
+    if (!index || !call.has_input(*index)) return scalar(call.graph(), absent, DType::F32);
+    const Value given = call.input(*index);
+    if (given.count() == 1) return reshape(given, {});
+    return given.rank() == 1 ? one_for_each(given, levels, axis, role) : fitted_to(given, levels.shape());
+  };
+  return dequantize(levels, parameter(at.scale, 1, "scale"), parameter(at.zero_point, 0, "zero point"));
+}
+
+/// The scale is the input at `first`, and the zero point the next. Without one, the levels have the first input's type.
+Value quantized_output(Call& call, Value result, size_t first) {
+  const Value zero_point =
+      call.has_input(first + 1) ? call.scalar_input(first + 1) : scalar(call.graph(), 0, call.input(0).dtype());
+  return quantize(result, call.scalar_input(first), zero_point);
+}
+
+/// A bias in the units of a product's sums, whose operands' scales are the inputs 1 and 4.
+Value summed_bias(Call& call, size_t index) {
+  return dequantize(call.input(index), call.scalar_input(1) * call.input(4), scalar(call.graph(), 0, DType::F32));
+}
+
+Value whole(Value x) { return cast(x, DType::I32); }
+
+Value import_matmul_integer(Call& call) {
+  const Value a = whole(real_input(call, {0, {}, 2}, -2)), b = whole(real_input(call, {1, {}, 3}));
+  // It must stay one op for lowering to find it.
+  return a.rank() > 1 && b.rank() > 1 ? matmul(a, b) : matmul_any_rank(a, b);
+}
+
+Value import_conv_integer(Call& call) {
+  return channels_first(convolve(call, whole(real_input(call, {0, {}, 2}, 1)), whole(real_input(call, {1, {}, 3}, 0))));
+}
+
+Value import_linear_matmul(Call& call) {
+  return quantized_output(call, matmul_any_rank(real_input(call, from(0), -2), real_input(call, from(3))), 6);
+}
+
+Value import_linear_conv(Call& call) {
+  Value result = convolve(call, real_input(call, from(0), 1), real_input(call, from(3), 0));
+  if (call.has_input(8)) result = result + one_for_each(summed_bias(call, 8), result, -1, "bias");
+  return quantized_output(call, channels_first(result), 6);
+}
+
+Value import_gemm(Call& call) {
+  const bool is_turned = call.flag("transB");
+  const Value a = real_input(call, from(0)), b = real_input(call, from(3), is_turned ? 0 : 1);
+  Value result = matmul(call.flag("transA") ? transpose(a, {1, 0}) : a, is_turned ? transpose(b, {1, 0}) : b);
+  if (call.has_input(6)) result = result + fitted_to(summed_bias(call, 6), result.shape());
+  result = result * call.real("alpha", 1);
+  return call.has_input(7) ? quantized_output(call, result, 7) : result;
+}
+
+Value with_bias(Call& call, Value result, size_t index) {
+  return call.has_input(index) ? result + one_for_each(call.input(index), result, -1, "bias") : result;
+}
+
+Value import_dynamic_matmul(Call& call) {
+  const auto [levels, scale, zero_point] = quantize_dynamically(call.input(0));
+  return with_bias(call, matmul_any_rank(dequantize(levels, scale, zero_point), real_input(call, from(1))), 4);
+}
+
+Value import_matmul_to_float(Call& call) {
+  return with_bias(call, matmul_any_rank(real_input(call, {0, 2, 4}), real_input(call, {1, 3, 5})), 6);
+}
+
+template <Op kOp>
+Value import_binary(Call& call) {
+  return quantized_output(call, binary(kOp, real_input(call, from(0)), real_input(call, from(3))), 6);
+}
+
+Value import_sigmoid(Call& call) { return quantized_output(call, sigmoid(real_input(call, from(0))), 3); }
+
+Value import_leaky_relu(Call& call) {
+  return quantized_output(call, leaky_relu(real_input(call, from(0)), call.real("alpha", 0.01)), 3);
+}
+
+Value import_softmax(Call& call) {
+  const Value x = real_input(call, from(0));
+  const int axis = normalize_axis(call.integer("axis", -1), x.rank());
+  const Value rows = call.integer("opset") < 13 ? merge_axes(x, axis, x.rank()) : x;
+  return quantized_output(call, reshape(softmax(rows, axis), x.shape()), 3);
+}
+
+Value import_global_average(Call& call) {
+  const Value x = real_input(call, from(0));
+  const int first = call.flag("channels_last") ? 1 : 2;
+  return quantized_output(call, mean(x, axes_between(first, first + x.rank() - 2)), 3);
+}
+
+Value import_concat(Call& call) {
+  Values parts;
+  for (size_t first = 2; call.has_input(first); first += 3) parts.push_back(real_input(call, from(first)));
+  return quantized_output(call, concat(parts, call.integer("axis")), 0);
+}
+
+constexpr Operator kOperators[] = {
+    {"ConvInteger", import_conv_integer},
+    {"DequantizeLinear", import_dequantize},
+    {"DynamicQuantizeLinear", import_dynamic_quantize},
+    {"MatMulInteger", import_matmul_integer},
+    {"QLinearConv", import_linear_conv},
+    {"QLinearMatMul", import_linear_matmul},
+    {"QuantizeLinear", import_quantize},
+};
+
+constexpr Operator kMicrosoftOperators[] = {
+    {"DequantizeLinear", import_dequantize},
+    {"DynamicQuantizeMatMul", import_dynamic_matmul},
+    {"MatMulIntegerToFloat", import_matmul_to_float},
+    {"QGemm", import_gemm},
+    {"QLinearAdd", import_binary<Op::Add>},
+    {"QLinearConcat", import_concat},
+    {"QLinearGlobalAveragePool", import_global_average},
+    {"QLinearLeakyRelu", import_leaky_relu},
+    {"QLinearMul", import_binary<Op::Multiply>},
+    {"QLinearSigmoid", import_sigmoid},
+    {"QLinearSoftmax", import_softmax},
+    {"QuantizeLinear", import_quantize},
+};
+
+}  // namespace
+
+Operators quantization_operators() { return kOperators; }
+Operators microsoft_quantization_operators() { return kMicrosoftOperators; }
+
+}  // namespace kiln::onnx

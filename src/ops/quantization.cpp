@@ -1,0 +1,37 @@
+#include "ops/quantization.h"
+
+#include "base/error.h"
+#include "ops/shapes.h"
+
+namespace kiln {
+namespace {
+
+Value real(Value x) { return cast(x, DType::F32); }
+
+}  // namespace
+
+Value quantize(Value x, Value scale, Value zero_point) {
+  const DType dtype = zero_point.dtype();
+  if (!is_byte(dtype) && dtype != DType::I16 && dtype != DType::U16) {
+    fail("values are quantized to integers of 8 or 16 bits or to f8, not to {}", dtype);
+  }
+  return elementwise(Op::Quantize, {real(x), real(scale), real(zero_point)}, {{"dtype", dtype}});
+}
+
+Value dequantize(Value levels, Value scale, Value zero_point) {
+  return elementwise(Op::Dequantize, {real(levels), real(scale), real(zero_point)});
+}
+
+Value fake_quantize(Value x, Value scale, Value zero_point) {
+  return dequantize(quantize(x, scale, zero_point), scale, zero_point);
+}
+
+Quantized quantize_dynamically(Value x) {
+  const auto extreme = [&](Op op) { return binary(op, reshape(reduce(op, x, axes_between(0, x.rank())), {}), 0.0); };
+  const Value low = extreme(Op::Minimum), high = extreme(Op::Maximum);
+  const Value scale = select(equal(high, low), 1.0, (high - low) / 255);
+  const Value zero_point = quantize(-low, scale, scalar(x.graph(), 0, DType::U8));
+  return {quantize(x, scale, zero_point), scale, zero_point};
+}
+
+}  // namespace kiln

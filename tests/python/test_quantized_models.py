@@ -1,0 +1,151 @@
+"""Models that come quantised, against ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from byte_steps import byte_steps
+from onnxruntime import quantization
+
+import tensorkiln
+
+OPSETS = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+
+
+def reference(path, inputs):
+    """Unoptimised, since its fused kernels may saturate their sums on older processors."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options).run(None, inputs)[0]
+
+
+def levels(seed, dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(seed).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("right", [np.uint8, np.int8])
+@pytest.mark.parametrize("left", [np.uint8, np.int8])
+def test_integer_products_are_exact(build, left, right):
+    a, b = levels(0, left, 2, 5, 4100), levels(1, right, 4100, 3)
+    a[0], b[:, 0] = np.iinfo(left).max, np.iinfo(right).max
+    weights = {"b": b, "za": np.array(3, left), "zb": np.array([1, 7, 100], right)}
+    model = f"g ({a.dtype}[2, M, 4100] a) => (int32[2, M, 3] y) {{ y = MatMulInteger(a, b, za, zb) }}"
+    wanted = (a.astype(np.int64) - 3) @ (b.astype(np.int64) - weights["zb"])
+    np.testing.assert_array_equal(build(model, weights).run({"a": a})["y"], wanted)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("left", "right", "zero", "weight_zero", "columns"),
+    [(np.uint8, np.int8, 0, 0, 64), (np.uint8, np.uint8, 77, 121, 48), (np.int8, np.int8, -5, 0, 21)],
+)
+@pytest.mark.parametrize("window", ["pads=[1, 1, 1, 1]", "pads=[0, 2, 1, 0], strides=[2, 1], dilations=[1, 2]"])
+def test_linear_convolution(save_model, device, precision, window, left, right, zero, weight_zero, columns):
+    name = np.dtype(left).name
+    model = (
+        f"g ({name}[N, 64, H, W] x) => ({name}[N, ?, ?, ?] y) {{ y = QLinearConv<{window}>(x, s, z, w, sw, zw, t, z, b) }}"
+    )
+    path = save_model(
+        model,
+        s=np.array(0.02, np.float32),
+        z=np.array(zero, left),
+        w=levels(1, right, columns, 64, 3, 3),
+        sw=np.linspace(0.001, 0.003, columns, dtype=np.float32),
+        zw=np.full(columns, weight_zero, right),
+        t=np.array(0.2, np.float32),
+        b=levels(2, np.int16, columns).astype(np.int32),
+    )
+    engine = tensorkiln.compile(path, device=device, precision=precision)
+    for shape in [(2, 64, 9, 11), (1, 64, 3, 4)]:
+        x = levels(0, left, *shape)
+        difference = np.abs(engine.run({"x": x})["y"].astype(int) - reference(path, {"x": x}))
+        # Only a sum that lands within rounding of a tie may differ.
+        assert difference.max() <= 1
+        assert difference.mean() < (0.002 if precision == "fp32" else 0.05)
+    assert len(byte_steps(engine)) == 1
+
+
+def test_ties_go_to_even_whatever_the_zero_point(save_model, device):
+    x = np.zeros((40, 64), np.uint8)
+    x[:, 0] = np.arange(40)
+    for zero in [0, 3, 4]:
+        path = save_model(
+            "g (uint8[N, 64] x) => (uint8[N, 64] y) { y = QLinearMatMul(x, one, zx, w, one, zw, two, zy) }",
+            one=np.array(1, np.float32),
+            two=np.array(2, np.float32),
+            w=np.ones((64, 64), np.int8),
+            zx=np.array(0, np.uint8),
+            zw=np.array(0, np.int8),
+            zy=np.array(zero, np.uint8),
+        )
+        y = tensorkiln.compile(path, device=device).run({"x": x})["y"]
+        np.testing.assert_array_equal(y[:, 5], np.round(np.arange(40) / 2) + zero)
+
+
+def test_float8(save_model, device):
+    model = onnx.parser.parse_model(f"""{OPSETS} g (float[N] x) => (float[N] y) {{
+        q = QuantizeLinear(x, s, z)
+        y = DequantizeLinear(q, s, z)
+    }}""")
+    model.graph.initializer.append(onnx.helper.make_tensor("z", onnx.TensorProto.FLOAT8E4M3FN, [], [0]))
+    path = save_model(model, s=np.array(0.5, np.float32))
+    steps = np.ldexp(np.arange(32), np.arange(-15, 6)[:, None]).ravel()  # Every value, and every tie.
+    x = np.concatenate([steps, -steps, [1e9, np.nan]]).astype(np.float32)
+    np.testing.assert_array_equal(tensorkiln.compile(path, device=device).run({"x": x})["y"], reference(path, {"x": x}))
+
+
+def test_float8_stays_inside_a_model(save_model, cpu):
+    with pytest.raises(tensorkiln.Error, match="8-bit float"):
+        tensorkiln.compile(save_model("g (float8e4m3fn[N] x) => (float[N] y) { y = Cast<to=1>(x) }"), device=cpu)
+
+
+RESIDUAL = """g (float[N, 64, H, W] x) => (float[N, 64] y) {
+    a = Conv<pads=[1, 1, 1, 1]>(x, w1, b)
+    r = Relu(a)
+    p = MaxPool<kernel_shape=[2, 2]>(r)
+    c = Conv(p, w2, b)
+    d = Add(c, p)
+    e = Relu(d)
+    f = Conv<strides=[2, 2]>(e, w3)
+    s = Sigmoid(f)
+    m = Mul(f, s)
+    h = GlobalAveragePool(m)
+    i = Flatten(h)
+    y = Gemm<transB=1>(i, w4, b)
+}"""
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples):
+        self.samples = iter(samples)
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_a_network_that_onnx_runtime_quantised(save_model, tmp_path, device, form, signed):
+    shapes = {"w1": (64, 64, 3, 3), "w2": (64, 64, 1, 1), "w3": (64, 64, 1, 1), "w4": (64, 64), "b": (64,)}
+    source = save_model(RESIDUAL, **{name: normal(i, *shape) / 12 for i, (name, shape) in enumerate(shapes.items())})
+    path = tmp_path / "quantised.onnx"
+    kind = quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8
+    inputs = {"x": normal(9, 3, 64, 10, 9)}
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, path, weight_type=kind)
+    else:
+        options = {"quant_format": quantization.QuantFormat[form], "activation_type": kind, "per_channel": signed}
+        quantization.quantize_static(source, path, Reader([inputs]), **options)
+    engine = tensorkiln.compile(path, device=device)
+    wanted = reference(path, inputs)
+    # Well below what quantising itself changes, though a level that flips early moves others.
+    error = np.linalg.norm(engine.run(inputs)["y"] - wanted)
+    assert error < 0.3 * np.linalg.norm(reference(source, inputs) - wanted)
+    assert len(byte_steps(engine)) == 4
