@@ -30,7 +30,7 @@ NETWORKS: dict[str, tuple[str, str, Inputs, tuple[Shape, ...]]] = {
 
 def medians(calls: Sequence[Callable[[], object]], device: str) -> list[float]:
     """Microseconds from each call to its finished result. The calls take turns."""
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait: Callable[[], None] = torch.cuda.synchronize if device == "cuda" else lambda: None
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(5):
         for call, taken in zip(calls, times, strict=True):

@@ -11,9 +11,9 @@ import pytest
 
 pytest.importorskip("ray")
 
+import psutil  # Ray puts its own on the path.
 import ray
 import ray.cluster_utils
-import psutil  # Ray puts its own on the path.
 import tritonclient.http as triton
 from models import DENSE, W, dense, rows
 from numpy.testing import assert_array_equal

@@ -78,7 +78,8 @@ class Batcher:
     def _next_batch(self) -> list[_Job]:
         """The oldest job, and those of its kind that fit beside it."""
         self._waiting = [job for job in self._waiting if not job.result.cancelled()]
-        batch, rows = [], 0
+        batch: list[_Job] = []
+        rows = 0
         for job in self._waiting:
             if not batch or (job.kind == self._waiting[0].kind and rows + job.rows <= self._max_batch):
                 batch.append(job)

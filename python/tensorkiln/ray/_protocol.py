@@ -157,7 +157,7 @@ def _decode_tensor(tensor: Any, port: Port, rest: memoryview) -> tuple[NDArray[A
 
 
 def _from_json(data: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    allowed = {"b": {bool, int}, "i": {int}, "u": {int}}.get(dtype.kind, {int, float})
+    allowed: set[type] = {int, bool} if dtype.kind == "b" else {int} if dtype.kind in "iu" else {int, float}
     try:
         elements = np.array(data, object).ravel()
         if set(map(type, elements)) <= allowed:

@@ -49,7 +49,7 @@ def multi_head_attention(
 ) -> tuple[Tensor, Tensor]:
     """The fast path of nn.MultiheadAttention. Its mask hides what is not zero, and type 1 is a mask of keys."""
     query, key, value = (
-        functional.linear(x, weight, bias).unflatten(-1, (heads, width // heads)).transpose(1, 2)
+        torch.unflatten(functional.linear(x, weight, bias), -1, (heads, width // heads)).transpose(1, 2)
         for x, weight, bias in zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
     )
     scores = query @ key.transpose(-2, -1) * int(width // heads) ** -0.5
@@ -69,7 +69,8 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        return multi_head_attention(x, x, x, width, heads, *projections, mask, False, mask_type=mask_type)[0]  # type: ignore[call-arg]
+        arguments = x, x, x, width, heads, *projections, mask, False, False, mask_type
+        return multi_head_attention(*arguments)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         inner = functional.linear(x, *dense[:2])
@@ -83,7 +84,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Any] = {
     aten.scaled_dot_product_attention.default: masked_attention,
     aten._native_multi_head_attention.default: multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: encoder_layer,

@@ -53,7 +53,7 @@ def backend(
             log.warning("a graph stays in PyTorch, which cannot export it: %s", str(error).partition("\n")[0])
             return module.forward
 
-    results = [value_of(node) for node in module.graph.output_node().args[0]]  # type: ignore[arg-type, union-attr]
+    results = [value_of(node) for node in module.graph.output_node().args[0]]  # type: ignore[union-attr]
     differentiable = [isinstance(result, Tensor) and result.requires_grad for result in results]
     if not any(differentiable):
         return forward
@@ -97,7 +97,7 @@ class _Recomputed(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> Any:
         _ = context.saved_tensors  # Raises if one was changed in place.
         wanted = context.needs_input_grad[3:]
-        with torch.enable_grad(), torch.autocast(*context.autocast):  # type: ignore[no-untyped-call]
+        with torch.enable_grad(), torch.autocast(*context.autocast):
             # Fresh views, so that a gradient stops at its argument even if one argument was made from another.
             arguments = [x.view_as(x) if want else x for x, want in zip(context.arguments, wanted, strict=True)]
             results = context.module(*arguments)

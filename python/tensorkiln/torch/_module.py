@@ -17,7 +17,7 @@ from .._error import Error
 from .._options import Options
 
 
-def compile_module(module: nn.Module, device: str, precision: str | None, options: Options) -> Engine:
+def compile_module(module: Any, device: str, precision: str | None, options: Options) -> Engine:
     samples = options.get("samples")
     if isinstance(samples, Mapping | Tensor):
         raise Error("`samples` is a list. Put the sample in one, as in samples=[{'x': x}]")

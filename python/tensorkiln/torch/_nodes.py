@@ -53,7 +53,8 @@ def memory_order(tensor: Tensor) -> list[int]:
     """The axes from the slowest in memory to the fastest. Axes of size 1 keep their places."""
     order = list(range(tensor.ndim))
     moving = [axis for axis in order if not statically_known_true(tensor.shape[axis] == 1)]
-    if all(hint(tensor.stride(axis)) > 0 for axis in moving):
-        for place, axis in zip(moving, sorted(moving, key=lambda axis: -hint(tensor.stride(axis))), strict=True):
+    strides = list(map(hint, tensor.stride()))
+    if all(strides[axis] > 0 for axis in moving):
+        for place, axis in zip(moving, sorted(moving, key=lambda axis: -strides[axis]), strict=True):
             order[place] = axis
     return order

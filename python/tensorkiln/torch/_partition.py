@@ -34,7 +34,8 @@ def with_engines(
     built: dict[tuple[fx.Node, ...], Segment] = {}
     while True:
         stages, outputs = _assign_stages(nodes, constants, {*refused, *views})
-        segments, more = {}, {}
+        segments: dict[int, Segment] = {}
+        more: dict[fx.Node, str] = {}
         for stage, results in outputs.items():
             members = _members(nodes, results, stages, stage)
             key = (*members, *results)
@@ -89,7 +90,7 @@ def _shared_views(graph: fx.Graph) -> set[fx.Node]:
 
     def storage(node: fx.Node) -> StorageWeakRef | None:
         dense = [tensor for tensor in tensors_of(node) if tensor.layout == torch.strided]
-        return StorageWeakRef(dense[0].untyped_storage()) if dense else None
+        return StorageWeakRef(dense[0].untyped_storage()) if dense else None  # type: ignore[no-untyped-call]
 
     results = graph.output_node().all_input_nodes
     holders = Counter(map(storage, {*results, *graph.find_nodes(op="placeholder")}))

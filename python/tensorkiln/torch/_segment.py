@@ -17,7 +17,7 @@ from .._error import Error, PrecisionError
 from . import _onnx
 from ._nodes import log, memory_order, tensors_of, value_of
 
-_CARRIER = {"dtype": torch.float32, "device": "cpu"}
+_CARRIER: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
 _PRODUCTS = re.compile(r"conv|linear|mm$|matmul|attention|einsum|lstm|gru")
 
 
