@@ -69,7 +69,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        arguments = x, x, x, width, heads, *projections, mask, False, False, mask_type
+        arguments: list[Any] = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
         return multi_head_attention(*arguments)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
