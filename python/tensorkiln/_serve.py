@@ -67,7 +67,7 @@ def _serve(options: argparse.Namespace) -> None:
             signal.signal(stop, signal.default_int_handler)
         bound = application(engine, name, **{key: getattr(options, key) for key in passed})
         del engine
-        with serving(bound, name, options.host, options.port, options.max_request_mb):
+        with serving(bound, name, options.host, options.port, options.max_request_mb, bool(options.address)):
             url = f"http://{f'[{options.host}]' if ':' in options.host else options.host}:{options.port}"
             ready = {"url": url, "model": name, "replicas": options.replicas}
             words = f"Serving at {url}/v2/models/{name}. Ctrl-C stops it."

@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, utils
 
 from .._engine import Engine, compile, load
 from .._error import Error
@@ -24,29 +24,32 @@ def private_nodes() -> Iterator[None]:
     """Nodes that start meanwhile listen only on loopback, and talk to nothing beyond it.
 
     With no dashboard, Ray's API server has only usage statistics to do. It asks the clouds' metadata services about the
-    machine even when those are turned off, and no option leaves it out.
+    machine even when those are turned off, and no option leaves it out. The dashboard's agent starts as it would
+    without its dependencies: sooner, and with no port that takes jobs.
     """
     variables = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
     with (
         mock.patch.dict(os.environ, variables),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(node.Node, "start_api_server", lambda self, **_: setattr(self, "_webui_url", None)),
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
     ):
         yield
+
+
+def _start(address: str | None) -> None:
+    try:
+        with contextlib.nullcontext() if address else private_nodes():
+            ray.init(address or "local", include_dashboard=False, logging_level=logging.WARNING, log_to_driver=False)
+    except Exception as error:  # Some of Ray's have no narrower type.
+        raise Error(f"cannot {f'join the Ray cluster at {address}' if address else 'start Ray'}: {error}") from None
 
 
 @contextlib.contextmanager
 def connect(address: str | None = None) -> Iterator[None]:
     """Joins the Ray cluster at `address`, or starts a private one on this machine, for the length of a `with`."""
     try:
-        if address is None:
-            with private_nodes():
-                ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
-        else:
-            try:
-                ray.init(address, logging_level=logging.WARNING)
-            except (OSError, ValueError) as error:
-                raise Error(f"cannot join the Ray cluster at {address}: {error}") from None
+        _start(address)
         yield
     finally:
         ray.shutdown()

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import logging
 import re
 import uuid
 from collections import Counter
@@ -73,8 +74,10 @@ def application(
 
 
 @contextlib.contextmanager
-def serving(bound: serve.Application, name: str, host: str, port: int, max_request_mb: float) -> Iterator[None]:
-    """Runs an application for the length of a `with`, and leaves the cluster as it was."""
+def serving(
+    bound: serve.Application, name: str, host: str, port: int, max_request_mb: float, is_shared: bool
+) -> Iterator[None]:
+    """Runs an application for the length of a `with`, and leaves a shared cluster as it was."""
     running = serve.context._get_global_client(raise_if_no_controller_running=False)
     if running and (running.http_config.host, running.http_config.port) != (host, port):
         flags = f"--host {running.http_config.host} --port {running.http_config.port}"
@@ -86,16 +89,17 @@ def serving(bound: serve.Application, name: str, host: str, port: int, max_reque
         LIMIT_VARIABLE: str(int(max_request_mb * 2**20)),
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",  # Ray's 5 s are too few on a busy machine.
     }
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.WARNING)
     try:
         if not running:
             controller = {"runtime_env": {"env_vars": variables}}
             serve.start("HeadOnly", {"host": host, "port": port}, logging_config=_QUIET, controller_options=controller)
-        serve.run(bound, name=name)
+        serve.run(bound, name=name, logging_config=_QUIET)
         yield
     except (RayError, RuntimeError, TimeoutError, serve.exceptions.RayServeException) as error:
         raise Error(f"Ray Serve could not start the model: {error}") from None
     finally:
-        if running or set(serve.status().applications) - {name}:
+        if running or not is_shared or set(serve.status().applications) - {name}:
             serve.delete(name)
         else:
             serve.shutdown()
