@@ -7,6 +7,18 @@
 
 namespace kiln {
 
+Tensor Argument::read(Backend& backend, void* stream) const {
+  if (data == nullptr && byte_count() > 0) fail("input \"{}\" holds sizes, so its values are needed too", name);
+  if (device == kHost) return borrow();
+  if (device != backend.device()) fail("input \"{}\" is not on the engine's device. Move it", name);
+  if (backend.is_capturing(stream))
+    fail("input \"{}\" holds sizes or axes, which the host must read. Under a capture, keep it on the host", name);
+  Tensor elements(dtype, {shape.begin(), shape.end()});
+  backend.enqueue_copy({elements.data(), kHost}, {data, device}, byte_count(), stream);
+  backend.wait(stream);
+  return elements;
+}
+
 void Argument::check_room(const Port& port, std::string_view role, std::span<const int64_t> wanted) const {
   const bool is_flat = shape.size() == 1;
   if (dtype == port.type.dtype && (is_flat ? shape[0] >= element_count(wanted) : std::ranges::equal(shape, wanted)))

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/signature.h"
+#include "runtime/backend.h"
 
 namespace kiln {
 
@@ -20,6 +21,8 @@ struct Argument {
   int64_t byte_count() const { return element_count(shape) * byte_size(dtype); }
   /// A tensor that does not own the memory.
   Tensor borrow() const { return {dtype, {shape.begin(), shape.end()}, {std::shared_ptr<void>(), data}, device}; }
+  /// The elements of an input, on the host. If they are on the GPU, it waits for `stream`.
+  Tensor read(Backend& backend, void* stream) const;
   /// Fails unless the array can hold a value of this type and shape: it has that shape, or is flat and large enough.
   void check_room(const Port& port, std::string_view role, std::span<const int64_t> wanted) const;
 };

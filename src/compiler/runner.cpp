@@ -5,6 +5,7 @@
 
 #include "compiler/conversion.h"
 #include "compiler/devices.h"
+#include "eval/interpreter.h"
 #include "runtime/schedule.h"
 
 namespace kiln {
@@ -136,12 +137,30 @@ Buffer Runner::input_buffer(size_t index, Execution& execution) {
     fail("input \"{}\" holds {}, but the model takes {}. Convert it first", port.name, argument.dtype, port.type.dtype);
   }
   const Tensor given = argument.borrow();
-  const Tensor& converted =
-      execution.converted_inputs.emplace_back(allocate(port.type.dtype, given.shape(), kHost, {}));
-  if (!convert_exactly(given, converted)) {
+  const Tensor& copy = execution.converted_inputs.emplace_back(allocate(port.type.dtype, given.shape(), kHost, {}));
+  if (!convert_exactly(given, copy)) {
     fail("input \"{}\" holds a value that does not fit the model's {}", port.name, port.type.dtype);
   }
-  return {converted.data(), kHost};
+  return {copy.data(), kHost};
+}
+
+std::vector<Integers> Runner::input_shapes() const {
+  std::vector<Integers> shapes;
+  for (const Argument* input : inputs_) shapes.emplace_back(input->shape.begin(), input->shape.end());
+  return shapes;
+}
+
+Bindings Runner::read_sizes(void* stream) const {
+  Bindings sizes = signature_.bind_shapes(input_shapes());
+  std::vector<Tensor> values;
+  for (const size_t index : signature_.reader()->inputs()) {
+    const Port& port = signature_.inputs()[index];
+    Argument input = *inputs_[index];
+    input.name = port.name.c_str();
+    values.push_back(converted(input.read(backend_, stream), port.type.dtype));
+  }
+  signature_.reader()->read(values, sizes);
+  return sizes;
 }
 
 const Runner::Prepared& Runner::prepare(const Request& request) {
@@ -153,14 +172,15 @@ const Runner::Prepared& Runner::prepare(const Request& request) {
     key_.push_back(std::ssize(inputs_[index]->shape));
     key_.insert(key_.end(), inputs_[index]->shape.begin(), inputs_[index]->shape.end());
   }
+  const Bindings read = signature_.reader() != nullptr ? read_sizes(request.stream) : Bindings();
+  for (const auto& [symbol, value] : read) key_.push_back(value.low);
   if (const auto found = std::ranges::find(plans_, key_, &Prepared::key); found != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, found);
     return *found;
   }
-  std::vector<Integers> shapes;
-  for (const Argument* input : inputs_) shapes.emplace_back(input->shape.begin(), input->shape.end());
+  const std::vector<Integers> shapes = input_shapes();
   signature_.check_allowed(shapes);
-  Prepared prepared{key_, signature_.bind(shapes)};
+  Prepared prepared{key_, signature_.bind(shapes, read)};
   for (size_t index = 0; index < signature_.outputs().size(); ++index) {
     std::optional<Integers>& shape = prepared.output_shapes.emplace_back();
     if (!signature_.is_open(index)) shape = largest_shape(signature_.outputs()[index].type.shape, prepared.sizes);

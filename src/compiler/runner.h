@@ -63,6 +63,8 @@ class Runner {
   Tensor allocate(DType dtype, const Integers& shape, int device, Stream stream);
   void check_memory(const Argument& argument, const Port& port, std::string_view role) const;
   Buffer input_buffer(size_t index, Execution& execution);
+  std::vector<Integers> input_shapes() const;
+  Bindings read_sizes(void* stream) const;
   Tensor borrow_output(size_t index, const Integers& shape) const;
 
   const Signature& signature_;

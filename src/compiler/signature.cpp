@@ -34,8 +34,8 @@ size_t find_port(std::span<const Port> ports, std::string_view name, size_t hint
   fail("the model has no {} \"{}\". Its {}s are: {}", role, name, role, names.empty() ? "none" : join(names));
 }
 
-Signature::Signature(const Graph& graph, std::vector<Profile> allowed)
-    : requirements_(graph.requirements()), allowed_(std::move(allowed)) {
+Signature::Signature(const Graph& graph, std::shared_ptr<const ShapeReader> reader, std::vector<Profile> allowed)
+    : requirements_(graph.requirements()), reader_(std::move(reader)), allowed_(std::move(allowed)) {
   for (const Value input : graph.inputs()) inputs_.push_back({graph.input_name(inputs_.size()), input.type()});
   for (const auto& [name, value] : graph.outputs()) outputs_.push_back({name, value.type()});
   // A staged program asks for an output's memory once it knows the size.
@@ -57,6 +57,8 @@ Signature::Dependence Signature::dependence_of(std::span<const Size> sizes) cons
       if (const std::string* symbol = size.symbol_name()) symbols.erase(*symbol);
     }
   }
+  if (reader_)
+    std::erase_if(symbols, [&](const std::string& name) { return std::ranges::count(reader_->symbols(), name) > 0; });
   if (symbols.empty()) return Dependence::None;
   for (const Count& count : counts_) symbols.erase(count.symbol);
   return symbols.empty() ? Dependence::Bounded : Dependence::Open;
@@ -119,13 +121,19 @@ void Signature::bound_counts(Bindings& sizes) const {
   for (const auto& [symbol, limit] : counts_) sizes[symbol] = {0, std::max<int64_t>(limit.range(sizes).high, 0)};
 }
 
-Bindings Signature::bind(std::span<const Integers> shapes) const {
+Bindings Signature::bind_shapes(std::span<const Integers> shapes) const {
   Bindings sizes;
   for (size_t index = 0; index < inputs_.size(); ++index) bind_input(index, shapes[index], sizes);
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Integers expected = evaluate(inputs_[index].type.shape, sizes);
     if (expected != shapes[index]) fail_with_shape(inputs_[index], shapes[index], ", here " + bracketed(expected));
   }
+  return sizes;
+}
+
+Bindings Signature::bind(std::span<const Integers> shapes, const Bindings& read) const {
+  Bindings sizes = bind_shapes(shapes);
+  sizes.insert(read.begin(), read.end());
   bound_counts(sizes);
   try {
     for (const Requirement& requirement : requirements_) requirement.check(sizes);
@@ -154,7 +162,10 @@ Bindings Signature::optimum(const Profile& profile) const {
   guess_sizes(types, requirements_, sizes);
   std::vector<Integers> shapes;
   for (const Port& input : inputs_) shapes.push_back(evaluate(input.type.shape, sizes));
-  return bind(shapes);
+  if (!reader_) return bind(shapes);
+  sizes = reader_->guess(bind(shapes));
+  bound_counts(sizes);
+  return sizes;
 }
 
 }  // namespace kiln

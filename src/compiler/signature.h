@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/shape_reader.h"
 #include "ir/graph.h"
 #include "runtime/engine_file.h"
 
@@ -22,12 +23,15 @@ size_t find_port(std::span<const Port> ports, std::string_view name, size_t hint
 /// What a graph takes and gives, and how its symbols follow from the shapes of its inputs.
 class Signature {
  public:
-  /// With any `allowed`, shapes outside all of them are refused.
-  explicit Signature(const Graph& graph, std::vector<Profile> allowed = {});
+  /// `reader` was taken from the graph. With any `allowed`, shapes outside all of them are refused.
+  explicit Signature(const Graph& graph, std::shared_ptr<const ShapeReader> reader = nullptr,
+                     std::vector<Profile> allowed = {});
 
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
 
+  /// Null unless the values of some inputs are sizes.
+  const ShapeReader* reader() const { return reader_.get(); }
   bool depends_on_data(size_t output) const { return dependences_[output] != Dependence::None; }
   /// Whether an output's shape has a symbol that is neither an input's nor a bounded count.
   bool is_open(size_t output) const { return dependences_[output] == Dependence::Open; }
@@ -37,7 +41,9 @@ class Signature {
   void check_allowed(std::span<const Integers> shapes) const;
   /// Checks a shape for each input, and every requirement. Symbols that depend on data get the range that they can
   /// take.
-  Bindings bind(std::span<const Integers> shapes) const;
+  Bindings bind(std::span<const Integers> shapes, const Bindings& read = {}) const;
+  /// The symbols of the shapes alone.
+  Bindings bind_shapes(std::span<const Integers> shapes) const;
   /// Adds the symbols that a run found, and checks the requirements that waited for them.
   Bindings settle(Bindings sizes, const Bindings& found) const;
   /// Valid sizes to tune for: the profile's optimum, and a guess where it is silent.
@@ -62,9 +68,10 @@ class Signature {
   std::vector<Count> counts_;
   std::vector<Requirement> requirements_;
   std::vector<Requirement> late_requirements_;
- std::vector<Profile> allowed_;
- std::vector<Dependence> dependences_;  ///< For each output.
- bool awaits_sizes_;
+  std::shared_ptr<const ShapeReader> reader_;
+  std::vector<Profile> allowed_;
+  std::vector<Dependence> dependences_;  ///< For each output.
+  bool awaits_sizes_;
 };
 
 }  // namespace kiln

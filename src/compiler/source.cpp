@@ -6,6 +6,7 @@
 
 #include "compiler/formats.h"
 #include "compiler/precision_plan.h"
+#include "eval/interpreter.h"
 #include "ops/builder_folding.h"
 #include "passes/pipeline.h"
 
@@ -29,23 +30,6 @@ std::string stamp_of(const fs::path& path) {
 }
 
 }  // namespace
-
-Integers read_integers(const Argument& array, Backend& backend, void* stream) {
-  Tensor elements = array.borrow();
-  if (array.device != kHost) {
-    if (backend.is_capturing(stream)) {
-      fail("input \"{}\" holds sizes or axes, which the host must read. Under a capture, keep it on the host",
-           array.name);
-    }
-    if (array.device != backend.device()) fail("input \"{}\" is not on the engine's device. Move it", array.name);
-    elements = Tensor(array.dtype, elements.shape());
-    backend.enqueue_copy({elements.data(), kHost}, {array.data, array.device}, array.byte_count(), stream);
-    backend.wait(stream);
-  }
-  Integers values;
-  for (int64_t index = 0; index < elements.count(); ++index) values.push_back(elements.integer(index));
-  return values;
-}
 
 Example Example::of(const Sample& sample, Backend& backend) {
   std::vector<Argument> inputs;
@@ -78,7 +62,8 @@ std::optional<Assumption> Example::observe(const std::string& input, Need need) 
   if (array->data == nullptr && count > 0) return std::nullopt;
   if (is_float(array->dtype) || count > kMostFoldedElements)
     fail("input \"{}\" must hold at most {} integers, since it shapes the graph", input, kMostFoldedElements);
-  seen.values = read_integers(*array, *backend_, stream_);
+  const Tensor elements = converted(array->read(*backend_, stream_), DType::I64);
+  seen.values.emplace(elements.data<int64_t>(), elements.data<int64_t>() + count);
   return seen;
 }
 

@@ -9,9 +9,6 @@
 
 namespace kiln {
 
-/// The elements of a short array of integers, wherever it lies. It waits for `stream` if that is the GPU.
-Integers read_integers(const Argument& array, Backend& backend, void* stream);
-
 /// Inputs that show what a model leaves open. Each has its name, and may lack its elements.
 class Example {
  public:

@@ -10,10 +10,7 @@
 #include "stages/program.h"
 
 namespace kiln {
-namespace {
 
-/// Sizes to tune a stage for: the engine's own where it has them, and guesses for those that only a run can find. A
-/// branch may not suit the engine's sizes at all, and then they move too.
 Bindings guess_optimum(const Graph& stage, const Bindings& given) {
   Bindings all;
   collect_symbols(stage, all);
@@ -36,8 +33,6 @@ Bindings guess_optimum(const Graph& stage, const Bindings& given) {
   }
   return sizes;
 }
-
-}  // namespace
 
 std::unique_ptr<Program> compile_staged(const Graph& graph, Backend& backend, const Target& target,
                                         const CompileSettings& settings) {

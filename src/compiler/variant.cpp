@@ -16,14 +16,16 @@
 namespace kiln {
 namespace {
 
-Target target_for(const EngineFile& file, const Graph& canonical, const Backend& backend) {
+Target target_for(const EngineFile& file, const Graph& canonical, const Backend& backend,
+                  const std::shared_ptr<const ShapeReader>& reader = nullptr) {
   Target target = planned_target(file, backend);
-  if (!file.profiles.empty()) target.optimum = choose_optima(Signature(canonical), file.profiles).front();
+  if (!file.profiles.empty()) target.optimum = choose_optima(Signature(canonical, reader), file.profiles).front();
   return target;
 }
 
 /// A graph with control nodes stays as it is. Its stages are lowered as they are compiled.
-std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& backend, const Log& log) {
+std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& backend, const Log& log,
+                                     std::shared_ptr<const ShapeReader>& reader) {
   log(Severity::Progress, "fusing the graph into steps");
   std::unique_ptr<Graph> graph = file.graph();
   for (const Values& ports : {graph->inputs(), graph->output_values()}) {
@@ -31,7 +33,8 @@ std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& back
       fail("{}: an 8-bit float cannot be an input or output. Cast it inside the model", port->producer().origin());
   }
   quantize_as_planned(*graph, file, backend);
-  if (!has_control(*graph)) lower(*graph, target_for(file, *graph, backend));
+  reader = ShapeReader::take_from(graph);
+  if (!has_control(*graph)) lower(*graph, target_for(file, *graph, backend, reader));
   return graph;
 }
 
@@ -84,8 +87,8 @@ class Variant::Lease {
 Variant::Variant(EngineFile file, Facilities facilities)
     : file_(std::move(file)),
       facilities_(std::move(facilities)),
-      lowered_(lowered_graph(file_, *facilities_.backend, facilities_.options.log)),
-      signature_(*lowered_, file_.options.contains("strict") ? file_.profiles : std::vector<Profile>()) {
+      lowered_(lowered_graph(file_, *facilities_.backend, facilities_.options.log, reader_)),
+      signature_(*lowered_, reader_, file_.options.contains("strict") ? file_.profiles : std::vector<Profile>()) {
   const EngineOptions& options = facilities_.options;
   const std::vector<Bindings> optima = choose_optima(signature_, file_.profiles);
   optimum_ = optima.front();

@@ -56,6 +56,7 @@ class Variant {
 
   EngineFile file_;
   Facilities facilities_;
+  std::shared_ptr<const ShapeReader> reader_;
   std::unique_ptr<Graph> lowered_;
   Signature signature_;
   Bindings optimum_;

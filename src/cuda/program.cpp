@@ -44,12 +44,11 @@ void CudaProgram::add_winners(const CompileSettings& settings) {
 }
 
 void CudaProgram::add_neighbours(const CompileSettings& settings) {
-  const std::vector<std::vector<int>> families = problems_.families();
-  run_jobs(std::ssize(families), [&](int64_t family) {
-    const int first = families[family].front();
+  run_jobs(std::ssize(families_), [&](int64_t family) {
+    const int first = families_[family].front();
     if (rungs_[first].empty()) return;
     const auto add = [&](const SharedCandidate& candidate, const Bindings& sizes) {
-      for (const int step : families[family]) {
+      for (const int step : families_[family]) {
         rungs_[step].push_back({problems_.load(step, sizes), std::make_shared<Method>(Method{step, candidate})});
       }
     };
@@ -91,11 +90,24 @@ std::vector<StepDescription> CudaProgram::steps() const {
 
 std::vector<Work> CudaProgram::work_for(const Bindings& sizes) const {
   std::vector<Work> work;
-  for (int step = 0; step < std::ssize(rungs_); ++step) {
-    if (!problems_.is_idle(step, sizes)) work.push_back(work_for(step, sizes));
+  work.reserve(rungs_.size());
+  // The steps of a family share their candidates, so one choice and one binding serve them all.
+  for (const std::vector<int>& family : families_) {
+    if (problems_.is_idle(family.front(), sizes)) continue;
+    const Work& first = work.emplace_back(work_for(family.front(), sizes));
+    for (const int step : std::span(family).subspan(1)) {
+      const Method* method = method_of(step, *first.method->candidate);
+      work.push_back(method != nullptr ? Work{method, first.invocation} : work_for(step, sizes));
+    }
   }
   put_in_order(work, schedule_);
   return work;
+}
+
+const Method* CudaProgram::method_of(int step, const Candidate& candidate) const {
+  const auto rung =
+      std::ranges::find(rungs_[step], &candidate, [](const Rung& each) { return each.method->candidate.get(); });
+  return rung == rungs_[step].end() ? nullptr : rung->method.get();
 }
 
 Work CudaProgram::work_for(int step, const Bindings& sizes) const {

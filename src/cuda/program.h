@@ -32,10 +32,13 @@ class CudaProgram final : public Program {
   void add_winners(const CompileSettings& settings);
   void add_neighbours(const CompileSettings& settings);
   Work work_for(int step, const Bindings& sizes) const;
+  /// Null if the step has no rung with that candidate.
+  const Method* method_of(int step, const Candidate& candidate) const;
 
   Schedule schedule_;
   Problems problems_;
   Setting setting_;
+  std::vector<std::vector<int>> families_ = problems_.families();
   std::vector<std::vector<Rung>> rungs_;  ///< For each step. The first optimum's is first.
 
   mutable std::mutex late_mutex_;

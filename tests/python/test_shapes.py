@@ -152,3 +152,32 @@ def test_axes_may_be_inputs(build, device):
         assert_array_equal(engine.run(inputs)["y"], x.sum(axis))
     with pytest.raises(tensorkiln.Error, match="ReduceSum"):
         engine.run({"x": x, "axes": [7]})
+
+
+def test_the_values_of_a_shape_key_the_plan(build, device):
+    engine, x = build(RESHAPE), torch.arange(12.0, device=device)
+    context = engine.context()
+    for shape in (3, 4), (4, 3), (-1, 6), (0, 1), (3, 4):
+        expected = x.reshape(12 if shape[0] == 0 else shape[0], shape[1]).softmax(1).cpu()
+        context.bind({"x": x, "shape": np.array(shape)})
+        assert context.output_shape("y") == expected.shape
+        assert_allclose(engine.run({"x": x, "shape": torch.tensor(shape, device=device)})["y"], expected, rtol=1e-5)
+    with pytest.raises(tensorkiln.Error, match="Reshape"):
+        engine.run({"x": x, "shape": [5, 2]})
+    with pytest.raises(tensorkiln.Error, match='"shape" holds sizes, so its values are needed'):
+        engine.memory({"x": (12,), "shape": (2,)})
+
+
+def test_a_shape_of_any_length_gives_any_rank(build):
+    engine = build("fill (int64[rank] shape) => (float[] y) { y = ConstantOfShape(shape) }")
+    for shape in (2, 3), (4,), (1, 0), (2, 1, 2):
+        assert_array_equal(engine.run({"shape": shape})["y"], np.zeros(shape, np.float32), strict=True)
+
+
+def test_a_shape_on_the_host_can_be_captured(save_model, gpu):
+    context, graph = tensorkiln.compile(save_model(RESHAPE), gpu).context(), torch.cuda.CUDAGraph()
+    x, y = torch.zeros(12, device="cuda"), torch.zeros(3, 4, device="cuda")
+    with torch.cuda.graph(graph):
+        context.submit({"x": x, "shape": [3, 4]}, outputs={"y": y})
+    graph.replay()
+    assert y.eq(0.25).all()
