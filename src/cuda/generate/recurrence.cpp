@@ -64,7 +64,8 @@ class Planner {
   }
 
   Division resident_in(int64_t blocks) const {
-    const int64_t owned = ceil_divide(units_, blocks), rows = rows_for(blocks, phases_ + 1), line = recurrence_.gates() * units_;
+    const int64_t owned = ceil_divide(units_, blocks), rows = rows_for(blocks, phases_ + 1),
+                  line = recurrence_.gates() * units_;
     const int64_t states = (phases_ + 1) * rows * units_ + rows * owned;
     const int64_t cached = std::min(round_up(owned, 4), (most_shared_floats() - states) / line / 4 * 4);
     return {true, blocks, rows, 8, std::min<int64_t>(round_up(owned * 8, 32), 512), cached, states + cached * line};
@@ -85,9 +86,10 @@ class Planner {
         "  static constexpr int kBlocks = {}, kOwned = {}, kRows = {}, kWidth = {}, kThreads = {}, kCached = {};\n"
         "  static constexpr bool kIsAligned = {};\n}};\n\n",
         static_cast<int>(recurrence_.phases().front()), static_cast<int>(recurrence_.phases().back()), units_,
-        recurrence_.gates(), recurrence_.states(), directions_, (backwards.front() != 0 ? 1 : 0) + (backwards.back() != 0 ? 2 : 0),
-        division.blocks, ceil_divide(units_, division.blocks), division.rows, division.width, division.threads,
-        division.cached, weights.offset.known_factor() % 4 == 0);
+        recurrence_.gates(), recurrence_.states(), directions_,
+        (backwards.front() != 0 ? 1 : 0) + (backwards.back() != 0 ? 2 : 0), division.blocks,
+        ceil_divide(units_, division.blocks), division.rows, division.width, division.threads, division.cached,
+        weights.offset.known_factor() % 4 == 0);
   }
 
   Kernel write(const Division& division) const {
@@ -96,14 +98,15 @@ class Planner {
     for (size_t index = 0; index < node_.inputs().size(); ++index) operands.push_back(writer.operand(index));
     operands.push_back(writer.output(0));
     const std::string sizes = writer.print_list({node_.input(0).size(0), node_.input(0).size(1)});
-    const std::string call = division.is_resident
-                                 ? "run_resident((float*)shared)"
-                                 : format("run_step((float*)shared, {}, step, is_last_phase)", writer.workspace(DType::F32));
+    const std::string call = division.is_resident ? "run_resident()"
+                                                  : format("run_step({}, launch.step, launch.is_last_phase != 0)",
+                                                           writer.workspace(DType::F32));
     const std::string definition = format(
-        "extern \"C\" __global__ __launch_bounds__({}) void kiln_recur(const __grid_constant__ Arguments arguments{}) {{\n"
-        "  extern __shared__ __align__(16) char shared[];\n  wait_for_producers();\n  release_consumers();\n"
+        "extern \"C\" __global__ __launch_bounds__({}) void kiln_recur(const __grid_constant__ Arguments arguments{}) "
+        "{{\n"
+        "  wait_for_producers();\n  release_consumers();\n"
         "  if ({}) return;\n  make_recur<Config>({}, {}).{};\n}}\n",
-        division.threads, division.is_resident ? "" : ", int64_t step, int64_t is_last_phase", writer.sizes_are_invalid(),
+        division.threads, division.is_resident ? "" : ", const RecurLaunch launch", writer.sizes_are_invalid(),
         join(operands), sizes, call);
     return writer.finish("kiln_recur", "recurrence.cuh", configuration(division) + definition);
   }
@@ -113,10 +116,11 @@ class Planner {
     Candidate candidate{format("recurrence:{}:{}x{}{}", division.is_resident ? "resident" : "steps", division.blocks,
                                division.rows, is_wide ? ":wide" : ""),
                         {write(division)}};
-    candidate.bind = [=, region = &problem_.region, phases = phases_](const Bindings& sizes) -> std::optional<Invocation> {
+    candidate.bind = [=, region = &problem_.region,
+                      phases = phases_](const Bindings& sizes) -> std::optional<Invocation> {
       if (!is_wide && !fits_32_bits(*region, sizes)) return std::nullopt;
       const Integers shape = largest_shape(region->anchor()->output().shape(), sizes);
-      const Geometry geometry{{ceil_divide(shape[1], division.rows) * division.blocks, shape[2], 1},
+      const Geometry geometry{{ceil_divide(shape[1], division.rows) * shape[2] * division.blocks, 1, 1},
                               static_cast<int>(division.threads),
                               static_cast<int>(division.shared_floats * sizeof(float)),
                               static_cast<int>(division.is_resident ? division.blocks : 1)};
@@ -124,8 +128,9 @@ class Planner {
       const int64_t steps = region->anchor()->input(0).size(0).evaluate(sizes);
       return Invocation{4 * shape[1] * shape[2] * shape[3] * int64_t{sizeof(float)}, [=](Launcher& launcher) {
                           for (int64_t step = -1; step <= steps; ++step) {
-                            if (phases == 2 && step >= 0 && step < steps) launcher.launch_with(0, geometry, step, int64_t{0});
-                            launcher.launch_with(0, geometry, step, int64_t{1});
+                            if (phases == 2 && step >= 0 && step < steps)
+                              launcher.launch_with(0, geometry, std::array<int64_t, 2>{step, 0});
+                            launcher.launch_with(0, geometry, std::array<int64_t, 2>{step, 1});
                           }
                         }};
     };

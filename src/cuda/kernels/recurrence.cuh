@@ -1,5 +1,5 @@
 // The op Recur. A block takes kOwned units of kRows sequences in one direction, and kWidth lanes share each unit's
-// product. The grid is [blocks for the units x tiles of sequences, directions]. A `Config` has those constants, and
+// product. The grid is [tiles of sequences, directions, kBlocks], flattened. A `Config` has those constants, and
 //   kFirst, kLast      the cell's phases, which may be the same
 //   kUnits, kGates, kStates, kDirections, kBackwards (a bit for each direction), kThreads
 //   kBlocks            how many share the units
@@ -10,6 +10,16 @@
 #include "prelude.cuh"
 
 namespace kiln {
+
+struct RecurLaunch {
+  int64_t step;
+  int64_t is_last_phase;
+};
+
+__forceinline__ float* shared_floats() {
+  extern __shared__ __align__(16) char shared[];
+  return reinterpret_cast<float*>(shared);
+}
 
 __forceinline__ float logistic(float x) { return 1 / (1 + expf(-x)); }
 
@@ -79,9 +89,9 @@ struct Recur : Config {
   Result* result;
   int64_t steps, batch;
 
-  int direction() const { return blockIdx.y; }
+  int direction() const { return blockIdx.x / kBlocks % kDirections; }
   int first_unit() const { return blockIdx.x % kBlocks * kOwned; }
-  int64_t first_row() const { return int64_t(blockIdx.x / kBlocks) * kRows; }
+  int64_t first_row() const { return int64_t(blockIdx.x / kBlocks / kDirections) * kRows; }
   int64_t time_of(int64_t step) const { return Config::kBackwards >> direction() & 1 ? steps - 1 - step : step; }
   /// In rows of units, for [time, batch, directions, ...]. A row past the batch stands for the last.
   int64_t position(int64_t time, int row) const {
@@ -108,7 +118,8 @@ struct Recur : Config {
     for (int depth = threadIdx.x % kWidth * kVector; depth < kUnits; depth += kWidth * kVector) {
       Packet<T, kVector> factors[kCount];
 #pragma unroll
-      for (int gate = 0; gate < kCount; ++gate) factors[gate] = load<kVector, false>(line + gate * gate_stride + depth, true);
+      for (int gate = 0; gate < kCount; ++gate)
+        factors[gate] = load<kVector, false>(line + gate * gate_stride + depth, true);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
         const auto state = load<kVector, false>(left + row * kUnits + depth, true);
@@ -130,7 +141,8 @@ struct Recur : Config {
       const int owned = first + threadIdx.x / kWidth, unit = min(first_unit() + owned, kUnits - 1);
       float x[kCount], totals[kCount], sums[kRows][kCount] = {};
 #pragma unroll
-      for (int gate = 0; gate < kCount; ++gate) x[gate] = widen(projected[(position(time, row) * kGates + kGate + gate) * kUnits + unit]);
+      for (int gate = 0; gate < kCount; ++gate)
+        x[gate] = widen(projected[(position(time, row) * kGates + kGate + gate) * kUnits + unit]);
       const float inner_bias = kPhase == Phase::Gru ? widen(bias[direction() * kUnits + unit]) : 0;
       const bool changes = is_live(time, row);
       if (owned < kCached) {
@@ -145,7 +157,9 @@ struct Recur : Config {
         for (int distance = 1; distance < kWidth; distance *= 2) sum += __shfl_xor_sync(~0u, sum, distance);
         if (index < kCount || index / kCount == row) totals[index % kCount] = sum;
       }
-      if (threadIdx.x % kWidth >= kRows || owned >= kOwned || first_unit() + owned >= kUnits || first_row() + row >= batch) continue;
+      if (threadIdx.x % kWidth >= kRows || owned >= kOwned || first_unit() + owned >= kUnits ||
+          first_row() + row >= batch)
+        continue;
       const float before = hidden[row * kUnits + unit];
       publish(row, unit, changes ? apply_gates<kPhase>(x, totals, inner_bias, before, memory(row, unit)) : before);
     }
@@ -153,7 +167,8 @@ struct Recur : Config {
 
   /// All the steps in one launch. The kBlocks form a cluster, and each has the whole hidden state in its shared memory:
   /// two tiles that it alternates between, and one for after a reset. Then come the weights and the cell state.
-  void run_resident(float* shared) const {
+  void run_resident() const {
+    float* shared = shared_floats();
     if (first_row() >= batch) return;
     constexpr int kTiles = kFirst == kLast ? 2 : 3;
     float* cached = shared + kTiles * kTile;
@@ -162,13 +177,15 @@ struct Recur : Config {
     };
     for (int index = threadIdx.x * kVector; index < kCached * kGates * kUnits; index += kThreads * kVector) {
       const int unit = min(first_unit() + index / (kGates * kUnits), kUnits - 1), gate = index / kUnits % kGates;
-      const auto packet = load<kVector, false>(weights + ((direction() * kGates + gate) * kUnits + unit) * kUnits + index % kUnits, true);
+      const auto packet = load<kVector, false>(
+          weights + ((direction() * kGates + gate) * kUnits + unit) * kUnits + index % kUnits, true);
 #pragma unroll
       for (int lane = 0; lane < kVector; ++lane) cached[index + lane] = packet[lane];
     }
     for (int index = threadIdx.x; index < kTiles * kTile; index += kThreads)
       shared[index] = widen(initial[position(0, index / kUnits % kRows) * kUnits + index % kUnits]);
-    for_each_owned([&](int row, int unit) { memory(row, unit) = widen(initial[position(kStates - 1, row) * kUnits + unit]); });
+    for_each_owned(
+        [&](int row, int unit) { memory(row, unit) = widen(initial[position(kStates - 1, row) * kUnits + unit]); });
     wait_for_cluster<kBlocks>();
 
     const auto into = [](float* tile) {
@@ -184,7 +201,8 @@ struct Recur : Config {
       advance<kLast>(time, cached, left, hidden, memory, into(next));
       wait_for_cluster<kBlocks>();
       // Not before the barrier, which would wait for the stores.
-      for_each_owned([&](int row, int unit) { put(time, row, unit, is_live(time, row) ? next[row * kUnits + unit] : 0); });
+      for_each_owned(
+          [&](int row, int unit) { put(time, row, unit, is_live(time, row) ? next[row * kUnits + unit] : 0); });
     }
     for_each_owned([&](int row, int unit) {
       put(steps, row, unit, shared[steps % 2 * kTile + row * kUnits + unit]);
@@ -193,10 +211,13 @@ struct Recur : Config {
   }
 
   /// One phase of one step in each launch, which spreads large weights over the whole device. `states` is [4, batch,
-  /// directions, units]: two hidden states, the memory and the state after a reset. Step -1 fills it, and the step after
-  /// the last reads it out.
-  void run_step(float* shared, float* states, int64_t step, bool is_last_phase) const {
-    const auto state = [&](int which, int row, int unit) -> float& { return states[position(which, row) * kUnits + unit]; };
+  /// directions, units]: two hidden states, the memory and the state after a reset. Step -1 fills it, and the step
+  /// after the last reads it out.
+  void run_step(float* states, int64_t step, bool is_last_phase) const {
+    float* shared = shared_floats();
+    const auto state = [&](int which, int row, int unit) -> float& {
+      return states[position(which, row) * kUnits + unit];
+    };
     const auto memory = [&](int row, int unit) -> float& { return state(2, row, unit); };
     if (step < 0 || step == steps) {
       return for_each_owned([&](int row, int unit) {
@@ -212,7 +233,8 @@ struct Recur : Config {
       shared[index] = state(index < kTile ? step % 2 : 3, index / kUnits % kRows, index % kUnits);
     __syncthreads();
     if (kFirst != kLast && !is_last_phase) {
-      return advance<kFirst>(time, nullptr, shared, shared, memory, [&](int row, int unit, float value) { state(3, row, unit) = value; });
+      return advance<kFirst>(time, nullptr, shared, shared, memory,
+                             [&](int row, int unit, float value) { state(3, row, unit) = value; });
     }
     advance<kLast>(time, nullptr, shared + (tiles - 1) * kTile, shared, memory, [&](int row, int unit, float value) {
       state(1 - step % 2, row, unit) = value;
@@ -224,7 +246,8 @@ struct Recur : Config {
 template <typename Config, typename Projected, typename Weight, typename Bias, typename Initial, typename Result>
 auto make_recur(const Projected* projected, const Weight* weights, const Bias* bias, const Initial* initial,
                 const int32_t* lengths, Result* result, int64_t steps, int64_t batch) {
-  return Recur<Config, Projected, Weight, Bias, Initial, Result>{{}, projected, weights, bias, initial, lengths, result, steps, batch};
+  return Recur<Config, Projected, Weight, Bias, Initial, Result>{{},      projected, weights, bias, initial,
+                                                                 lengths, result,    steps,   batch};
 }
 
 }  // namespace kiln
