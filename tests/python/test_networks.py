@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from architectures import ARCHITECTURES
+from onnxruntime.transformers.optimizer import optimize_model
 
 import tensorkiln
 from bench.accuracy import FP32_BOUND, NARROW_BOUND, Judge, relative_error
@@ -83,3 +84,18 @@ def test_basic_pitch_matches_onnxruntime(shared_model, device, precision):
         for name, expected in zip(names, session.run(names, inputs), strict=True):
             error = relative_error(outputs[name], expected)
             assert error <= bound, f"{name} at batch {batch}"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("roberta", "bert"), ("gpt2", "gpt2"), ("llama", "gpt2"), ("t5_encoder", "t5")]
+)
+def test_runs_what_onnxruntime_has_optimised(name, kind, device, tmp_path):
+    network, model = EVERY_NETWORK[name], source_model(name)
+    optimised = optimize_model(str(exported(network, model, "script")), kind, opt_level=0)
+    assert any(node.domain == "com.microsoft" for node in optimised.nodes())
+    optimised.save_model_to_file(str(path := tmp_path / "optimised.onnx"))
+    engine = tensorkiln.compile(path, device)
+    inputs = network.sample(network.shapes[-1], padded=True)
+    feed = {port.name: inputs[port.name].numpy().astype(port.dtype) for port in engine.inputs}
+    expected, bound = Judge(model, device, "fp32")(inputs)
+    assert relative_error(engine.run(feed)[OUTPUT], expected) <= bound
