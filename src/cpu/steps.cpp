@@ -9,28 +9,50 @@
 #include "cpu/product.h"
 #include "cpu/recurrence.h"
 #include "cpu/reduction.h"
-#include "cpu/selection.h"
+#include "cpu/threads.h"
 #include "cpu/window.h"
 #include "cpu/winograd.h"
 #include "eval/interpreter.h"
+#include "eval/selection.h"
 
 namespace kiln::cpu {
 namespace {
 
-/// The reference loops, for the element types and sizes that no kernel takes.
-void add_scalar_anchor(Builder& builder, const Node& node) {
+using TensorWork = std::function<void(std::span<const Tensor> inputs, const Tensor& result, const Bindings& sizes)>;
+
+/// A node that is computed on dense tensors of its own types.
+void add_on_tensors(Builder& builder, const Node& node, const TensorWork& work) {
   std::vector<Array> operands;
   for (const Value input : node.inputs()) operands.push_back(builder.dense(input, input.dtype()));
   const Array result = builder.define(node.output(), node.output().dtype());
   builder.set_method("scalar");
-  builder.add(node.output().count(), [=, &node](const Bindings& sizes) -> Task {
-    return [=, &node](const Frame& frame) {
+  builder.add(node.output().count(), [=](const Bindings& sizes) -> Task {
+    std::vector<BoundArray> bound;
+    for (const Array& operand : operands) bound.push_back(operand.at(sizes));
+    return [=, result = result.at(sizes)](const Frame& frame) {
       std::vector<Tensor> inputs;
-      for (const Array& operand : operands) inputs.push_back(operand.at(sizes).borrow(frame));
-      Bindings known = sizes;
-      std::ranges::copy(evaluate(node, inputs, known).front().bytes(), result.at(sizes).data(frame));
+      for (const BoundArray& operand : bound) inputs.push_back(operand.borrow(frame));
+      work(inputs, result.borrow(frame), sizes);
     };
   });
+}
+
+/// The reference loops, for the element types and sizes that no kernel takes.
+void add_scalar_anchor(Builder& builder, const Node& node) {
+  add_on_tensors(builder, node, [&node](std::span<const Tensor> inputs, const Tensor& result, Bindings sizes) {
+    std::ranges::copy(evaluate(node, inputs, sizes).front().bytes(), result.data<std::byte>());
+  });
+}
+
+/// A Sort, Suppress or RoiPool. The threads share the first axis.
+void add_selection(Builder& builder, const Node& node) {
+  add_on_tensors(
+      builder, node, [&node](std::span<const Tensor> inputs, const Tensor& result, const Bindings& /*sizes*/) {
+        const int64_t entries = result.shape()[0], jobs = std::min<int64_t>(entries, int64_t{8} * thread_count());
+        parallel_for(jobs, 2 * inputs[0].count() + 16 * result.count(), [&](int64_t job) {
+          select_into(node, inputs, result, entries * job / jobs, entries * (job + 1) / jobs);
+        });
+      });
 }
 
 /// A MatMul, Conv or ConvTranspose. oneDNN runs it unless one of our kernels is faster.

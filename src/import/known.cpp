@@ -35,6 +35,10 @@ int64_t integer_in(Value one, std::string_view role) {
 Fractions fractions_in(Value list, std::string_view role) {
   if (std::optional<Fractions> known = known_fractions(list)) return *std::move(known);
   if (list.is_constant()) fail("the {} are out of range", role);
+  if (!list.count().is_constant()) {
+    fail_for_shapes(list.graph(), list.count(),
+                    format("the {} must have a fixed length, but are {}", role, list.type()));
+  }
   return read_fractions(list);
 }
 

@@ -79,7 +79,9 @@ Value grid_sample(Value x, Value grid, Interpolation interpolation, Outside outs
   Graph& graph = x.graph();
   const int axes = x.rank() - 2;
   if (axes < 1 || axes > 3 || grid.rank() != x.rank()) fail("the grid {} does not fit {}", grid.type(), x.type());
-  if (!is_float(x.dtype())) fail("only floats can be sampled, not {}", x.dtype());
+  if (!is_float(x.dtype())) {
+    return cast(grid_sample(cast(x, DType::F64), grid, interpolation, outside, align_corners), x.dtype());
+  }
   graph.require(grid.size(0), Requirement::Relation::Equal, x.size(0), "the batch sizes {} and {} differ");
   graph.require(grid.size(-1), Requirement::Relation::Equal, axes, "the points have {} coordinates for {} axes");
   Values coordinates;

@@ -18,7 +18,7 @@ Value rotate_pairs(Value x, Value cosines, Value sines, const Size& width, bool 
 /// Attention, with the masks and variations that formats spell in their own ways.
 class Attending {
  public:
-  Attending(Value query, Value key, Value value) : query_(query), key_(key), value_(value) {}
+  Attending(Value query, Value key, Value value) : query_(query), key_(key), value_(cast(value, query.dtype())) {}
 
   /// These take anything that broadcasts to [batch, heads, queries, keys].
   void add_bias(Value bias);

@@ -17,10 +17,11 @@ Value import_selu(Call& call) {
 }
 
 Value import_shrink(Call& call) {
-  const Value x = float_input(call);
+  const DType dtype = call.input(0).dtype();
+  const Value x = is_float(dtype) ? call.input(0) : cast(call.input(0), DType::F64);
   const double bias = call.real("bias", 0);
   const double limit = call.real("lambd", 0.5);
-  return select(less(x, -limit), x + bias, select(less(limit, x), x - bias, 0));
+  return cast(select(less(x, -limit), x + bias, select(less(limit, x), x - bias, 0)), dtype);
 }
 
 Value import_swish(Call& call) {

@@ -103,8 +103,8 @@ Value import_compress(Call& call) {
 
 Value import_one_hot(Call& call) {
   const Fractions depth = call.fractions_input(1, "depth");
-  const Value values = call.input(2);
-  if (depth.size() != 1 || values.shape() != Shape{2}) fail("it takes one depth and two values");
+  const Value values = reshape(call.input(2), {2});
+  if (depth.size() != 1) fail("it takes one depth");
   const Value is_on =
       one_hot(call.input(0), floor_divide(depth[0].numerator, depth[0].denominator), call.integer("axis", -1));
   return select(is_on, slice_axis(values, 0, 1, 1), slice_axis(values, 0, 0, 1));

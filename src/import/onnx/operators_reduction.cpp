@@ -208,7 +208,7 @@ constexpr Operator kOperators[] = {
     {"MatMul", [](Call& call) { return matmul_any_rank(call.input(0), call.input(1)); }},
     {"MeanVarianceNormalization", import_mean_variance_norm},
     {"NegativeLogLikelihoodLoss", [](Call& call) { return negative_log_likelihood(call, call.input(0)); }},
-    {"RMSNormalization", [](Call& call) { return scaled_norm(call, false); }},
+    {"RMSNormalization", [](Call& call) { return cast(scaled_norm(call, false), call.input(1).dtype()); }},
     {"ReduceL1", import_reduce<norm<1>>},
     {"ReduceL2", import_reduce<norm<2>>},
     {"ReduceLogSum", import_reduce<log_sum>},
