@@ -67,9 +67,14 @@ def main() -> int:
         seconds = time.perf_counter() - start
         error = max(worst_error(engine.run(feed).values(), expected) for feed, expected in model.runs)
         all_match &= error <= bound
-        calls = [partial(engine.run, timed), partial(onnxruntime_session(model.path, arguments.threads).run, None, timed)]
+        calls = [
+            partial(engine.run, timed),
+            partial(onnxruntime_session(model.path, arguments.threads).run, None, timed),
+        ]
         ours, theirs = (statistics.median(times) * 1e3 for times in take_turns(calls, arguments.rounds))
-        print(f"| {name} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f}x | {error:.1e} | {seconds:.1f} |", flush=True)
+        print(
+            f"| {name} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f}x | {error:.1e} | {seconds:.1f} |", flush=True
+        )
     return 0 if all_match else 1
 
 

@@ -55,7 +55,13 @@ def from_pytorch(name: str, traced: Traced, feeds: list[dict[str, Tensor]], axes
         with warnings.catch_warnings(action="ignore"):
             inputs = tuple(feeds[-1].values())
             torch.onnx.export(
-                traced.eval(), inputs, path, input_names=[*feeds[0]], output_names=outputs, dynamic_axes=axes, dynamo=False
+                traced.eval(),
+                inputs,
+                path,
+                input_names=[*feeds[0]],
+                output_names=outputs,
+                dynamic_axes=axes,
+                dynamo=False,
             )
 
     return Trained(made_once(name, write), runs)
@@ -155,7 +161,9 @@ def gpt2_loop(seeded: bool) -> Trained:
     ids = torch.from_numpy(prompt["ids"])
     generated = model.generate(ids, max_new_tokens=count, do_sample=False, eos_token_id=None, pad_token_id=0)
     feed = {f"first_{name}": x for name, x in prompt.items()} | {"count": np.array(count)}
-    return Trained(made_once(file_name("gpt2_loop", seeded), write), [(feed, [generated[0, -count:, None, None].numpy()])])
+    return Trained(
+        made_once(file_name("gpt2_loop", seeded), write), [(feed, [generated[0, -count:, None, None].numpy()])]
+    )
 
 
 def whisper_encoder(seeded: bool) -> Trained:
@@ -190,15 +198,18 @@ def whisper_decoder(seeded: bool) -> Trained:
 def piper(seeded: bool) -> Trained:
     """It is published as ONNX alone, so ONNX Runtime is its source. Its own predictions decide its output's length."""
     path = Path(hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"))
-    session, random = onnxruntime_session(path, torch.get_num_threads()), np.random.default_rng(0)
-    feeds: list[Arrays] = [
-        {
-            "input": random.integers(14, 60, (len(lengths), max(lengths))),
-            "input_lengths": np.array(lengths),
-            "scales": np.array([0, slowness, 0], np.float32),  # The first and last scale the noise.
-        }
-        for lengths, slowness in (([60], 1.0), ([9], 1.3), ([12, 7], 0.8))
-    ]
+    session = onnxruntime_session(path, torch.get_num_threads())
+    hello_world = [20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17, 4]
+
+    def feed_of(lengths: list[int], slowness: float) -> Arrays:
+        ids = np.zeros((len(lengths), 2 * max(lengths) + 3), np.int64)
+        for row, length in zip(ids, lengths, strict=True):
+            # Between a start and an end, and with a blank after each.
+            row[: 2 * length + 3 : 2] = [1, *np.resize(hello_world, length), 2]
+        scales = np.array([0, slowness, 0], np.float32)  # The first and last scale the noise.
+        return {"input": ids, "input_lengths": 2 * np.array(lengths) + 3, "scales": scales}
+
+    feeds = [feed_of([28], 1.0), feed_of([6], 1.3), feed_of([14, 6], 0.8)]
     return Trained(path, [(feed, session.run(None, feed)) for feed in feeds])
 
 

@@ -20,7 +20,7 @@ Values if_then_else(Value condition, const Branch& then_branch, const Branch& el
 
 struct Iteration {
   Value proceed;   ///< Whether another iteration may follow. Null for true.
-  Values carried;  ///< They keep their types and ranks, but may change size.
+  Values carried;  ///< They may change size, and in the first iteration rank.
   Values rows;     ///< Each has the same shape in every iteration.
 };
 

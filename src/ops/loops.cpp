@@ -12,6 +12,13 @@
 namespace kiln {
 namespace {
 
+/// Each loop drafts the ones inside it several times.
+constexpr int kDeepestLoop = 8;
+
+struct RankChanges : Failure {
+  using Failure::Failure;
+};
+
 struct Carried {
   Value initial;
   Type type;  ///< In every iteration. An axis that changes has a symbol.
@@ -27,10 +34,10 @@ struct Carried {
 
 class LoopBuilder {
  public:
-  LoopBuilder(Graph& graph, const Size& trips, const Values& initial) : graph_(graph), trips_(trips) {
+  LoopBuilder(Graph& graph, const Size& trips, const Values& initial, int first_number) : graph_(graph), trips_(trips) {
     for (const Value value : initial) carried_.push_back({value, value.type()});
-    const Value zero = scalar(graph, 0, DType::I64);
-    carried_.push_back({zero, zero.type()});
+    const Value number = scalar(graph, first_number, DType::I64);
+    carried_.push_back({number, number.type()});
   }
 
   Values build(const LoopBody& define, const Size& starts) {
@@ -80,8 +87,9 @@ class LoopBuilder {
     std::map<std::string, Size> successors;
     for (Carried& each : carried_) {
       if (each.next.dtype() != each.type.dtype || each.next.rank() != each.input.rank()) {
-        fail("a carried value is {} at first, and then {}. It must keep its type and rank", each.initial.type(),
-             each.next.type());
+        throw RankChanges(
+            format("a carried value is {} and then {}. Its type and rank must settle in the first iteration",
+                   each.initial.type(), each.next.type()));
       }
       for (int axis = 0; axis < each.next.rank(); ++axis) {
         Size& size = each.type.shape[axis];
@@ -246,12 +254,34 @@ class LoopBuilder {
   int symbol_count_ = 0;
 };
 
+Size truth_of(Value condition) { return condition ? read_size(cast(condition, DType::Bool)) : 1; }
+
+/// For a loop whose first iteration changes a rank, as when a sum starts from a scalar.
+Values with_first_iteration_apart(Graph& graph, const Size& trips, const Values& initial, const LoopBody& body) {
+  graph.require(1, Requirement::Relation::AtMost, trips,
+                "the loop changes the rank of what it carries, so it must run at least {} time, not {}");
+  const Iteration first = body(graph, scalar(graph, 0, DType::I64), initial);
+  Values results = LoopBuilder(graph, max(trips - 1, 0), first.carried, 1).build(body, truth_of(first.proceed));
+  for (size_t index = initial.size(); const Value row : first.rows) {
+    Value& later = results.at(index++);
+    Shape shape = row.shape();
+    shape.insert(shape.begin(), later.size(0));
+    later = concat({unsqueeze(row, {0}), reshape(later, shape)}, 0);
+  }
+  return results;
+}
+
 }  // namespace
 
 Values loop(Graph& graph, Value trips, Value proceed, const Values& initial, const LoopBody& body) {
   const Size most = trips ? min(max(read_size(trips), 0), Size::kLargest) : Size::kLargest;
-  const Size starts = proceed ? read_size(cast(proceed, DType::Bool)) : 1;
-  return LoopBuilder(graph, most, initial).build(body, starts);
+  const Size starts = truth_of(proceed);
+  if (std::ranges::count(graph.scope(), 'b') >= kDeepestLoop) fail("loops nest more than {} deep", kDeepestLoop);
+  try {
+    return LoopBuilder(graph, most, initial, 0).build(body, starts);
+  } catch (const RankChanges&) {
+    return with_first_iteration_apart(graph, most * starts, initial, body);
+  }
 }
 
 }  // namespace kiln

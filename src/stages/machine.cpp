@@ -157,21 +157,19 @@ void Machine::check(const Block::Step& step) {
 
 Machine::Prepared& Machine::prepare(const Block::Step& step) {
   State& state = states_[step.number];
-  if (const auto found = std::ranges::find(state.plans, values_of(step.stage_symbols), &Prepared::key);
-      found != state.plans.end()) {
-    state.plans.splice(state.plans.begin(), state.plans, found);
-    return *found;
-  }
-  Prepared prepared{key_};
+  if (const auto found = state.plans.find(values_of(step.stage_symbols)); found != state.plans.end())
+    return found->second;
+  Prepared prepared;
   for (const std::string& symbol : step.stage_symbols) prepared.sizes[symbol] = sizes_.at(symbol);
   bound_counts(step.counts, prepared.sizes);
   for (const Requirement& requirement : step.stage.lowered->requirements()) requirement.check(prepared.sizes);
   for (const Value output : step.stage.lowered->output_values())
     prepared.output_shapes.push_back(largest_shape(output.shape(), prepared.sizes));
   if (!state.executor) state.executor = step.stage.program->make_executor(allocate_);
-  if (state.plans.size() == kMostPlans) state.plans.pop_back();
+  // Any one will do but the least recently used, which is the next that a long loop needs.
+  if (state.plans.size() == kMostPlans) state.plans.erase(std::next(state.plans.begin(), evictions_() % kMostPlans));
   prepared.plan = state.executor->plan(prepared.sizes);
-  return state.plans.emplace_front(std::move(prepared));
+  return state.plans[key_] = std::move(prepared);
 }
 
 void Machine::run_stage(const Block::Step& step, std::vector<Tensor>& slots, const Place& place) {

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <list>
+#include <map>
+#include <random>
 
 #include "stages/block.h"
 #include "stages/recycler.h"
@@ -27,7 +28,6 @@ class Machine {
 
  private:
   struct Prepared {
-    Integers key;
     Bindings sizes;
     std::vector<Integers> output_shapes;  ///< The largest that they can be.
     std::unique_ptr<Plan> plan;
@@ -37,7 +37,7 @@ class Machine {
   struct State {
     std::optional<Integers> checked;  ///< The values for which its checks last held.
     std::unique_ptr<Executor> executor;
-    std::list<Prepared> plans;  ///< The most recently used first.
+    std::map<Integers, Prepared> plans;  ///< By the values of the stage's symbols.
     std::vector<double> milliseconds;
   };
 
@@ -66,6 +66,7 @@ class Machine {
   std::shared_ptr<void> own_stream_;
   Recycler memory_;
   std::vector<State> states_;
+  std::minstd_rand evictions_;
 
   // The current run.
   Bindings sizes_;

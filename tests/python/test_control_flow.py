@@ -96,7 +96,11 @@ def test_a_loop_of_no_iterations_stacks_no_rows(build):
 
 @pytest.mark.parametrize(
     ("name", "reads"),
-    [("counted-loop-with-scan-outputs", 0), ("counter-against-a-limit", 0), ("while-loop-whose-rows-outgrow-their-buffer", 1)],
+    [
+        ("counted-loop-with-scan-outputs", 0),
+        ("counter-against-a-limit", 0),
+        ("while-loop-whose-rows-outgrow-their-buffer", 1),
+    ],
 )
 def test_an_iteration_waits_only_for_a_condition_on_data(name, reads, build):
     summaries = [step.summary for step in build(make_model(CASES[name].graph)).steps]

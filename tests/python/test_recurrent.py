@@ -38,7 +38,10 @@ class Layer:
         graph = helper.make_graph(
             [helper.make_node(op, names, outputs, hidden_size=units, **attributes)],
             "g",
-            [helper.make_tensor_value_info(x, onnx.TensorProto.INT32 if x == "L" else element, self.shapes[x]) for x in self.inputs],
+            [
+                helper.make_tensor_value_info(x, onnx.TensorProto.INT32 if x == "L" else element, self.shapes[x])
+                for x in self.inputs
+            ],
             [onnx.ValueInfoProto(name=name) for name in outputs],
             [onnx.numpy_helper.from_array(self.array(x), x) for x in names if x and x not in self.inputs],
         )
@@ -60,7 +63,9 @@ class Layer:
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("units", [5, 36, pytest.param(256, marks=pytest.mark.slow), pytest.param(650, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "units", [5, 36, pytest.param(256, marks=pytest.mark.slow), pytest.param(650, marks=pytest.mark.slow)]
+)
 def test_both_directions_with_lengths_and_states(cell, units, build):
     op, attributes = CELLS[cell]
     assert "recur" in Layer(op, units, "BLHC", direction="bidirectional", **attributes).check(build)
@@ -98,7 +103,11 @@ def test_batch_first(op, build):
     [
         ("LSTM", "BLHCP", {"direction": "bidirectional"}),
         ("LSTM", "B", {"input_forget": 1, "clip": 0.7}),
-        ("LSTM", "B", {"activations": ["HardSigmoid", "Softsign", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]}),
+        (
+            "LSTM",
+            "B",
+            {"activations": ["HardSigmoid", "Softsign", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]},
+        ),
         ("GRU", "BL", {"clip": 0.5, "direction": "reverse"}),
         ("GRU", "BH", {"linear_before_reset": 1, "activations": ["Sigmoid", "LeakyRelu"], "activation_alpha": [0.2]}),
         ("RNN", "B", {"direction": "bidirectional", "activations": ["Tanh", "Softplus"]}),

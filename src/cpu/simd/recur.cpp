@@ -55,7 +55,8 @@ HWY_INLINE Vector logistic(Vector x) { return splat(1) / (exp(hn::Neg(x)) + spla
 void update(const PhaseStep& step, int64_t row, const Vector (&sums)[kMostGates]) {
   const Lanes lanes(step.count);
   const int64_t at = row * step.state_stride;
-  const auto x = [&](int gate) HWY_ATTR { return lanes.load(step.projected + row * step.projected_stride + gate * step.units); };
+  const auto x = [&](int gate)
+                     HWY_ATTR { return lanes.load(step.projected + row * step.projected_stride + gate * step.units); };
   const Vector hidden = load(step.hidden + at);
   if (step.time >= step.lengths[row]) {
     store(hidden, step.next + at);
@@ -67,7 +68,8 @@ void update(const PhaseStep& step, int64_t row, const Vector (&sums)[kMostGates]
     case Phase::Tanh: next = tanh(x(0) + sums[0]); break;
     case Phase::Relu: next = at_least(splat(0), x(0) + sums[0]); break;
     case Phase::Gru:
-      next = blend(logistic(x(0) + sums[0]), tanh(hn::MulAdd(logistic(x(1) + sums[1]), sums[2] + lanes.load(step.bias), x(2))));
+      next = blend(logistic(x(0) + sums[0]),
+                   tanh(hn::MulAdd(logistic(x(1) + sums[1]), sums[2] + lanes.load(step.bias), x(2))));
       break;
     case Phase::GruGates:
       store(logistic(x(0) + sums[0]), step.memory + at);
@@ -90,11 +92,21 @@ constexpr auto all_recalls(std::integer_sequence<int, kIndex...> /*indices*/) {
   return std::array{recall<kIndex / kMostRows + 1, kIndex % kMostRows + 1>...};
 }
 
+/// The rows of the projection and of the result lie too far apart for the processor to see them coming.
+HWY_INLINE void prefetch_rows(const PhaseStep& step, int64_t first, int64_t rows) {
+  for (int64_t row = first; row < first + rows; ++row) {
+    __builtin_prefetch(step.result + row * step.result_stride, 1, 2);
+    for (int gate = first_gate(step.phase); gate < first_gate(step.phase) + gate_count(step.phase); ++gate)
+      __builtin_prefetch(step.projected + row * step.projected_stride + gate * step.units, 0, 2);
+  }
+}
+
 void run_step(const PhaseStep& step) {
   static constexpr auto kRecalls = all_recalls(std::make_integer_sequence<int, kMostGates * kMostRows>());
   Sums sums;
   for (int64_t first = 0, tiles = (step.rows + kMostRows - 1) / kMostRows; tiles > 0; --tiles) {
     const int64_t rows = (step.rows - first + tiles - 1) / tiles;
+    prefetch_rows(step, first, rows);
     kRecalls[(gate_count(step.phase) - 1) * kMostRows + rows - 1](step, step.left + first * step.state_stride, sums);
     for (int64_t row = 0; row < rows; ++row) update(step, first++, sums[row]);
   }

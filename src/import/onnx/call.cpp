@@ -94,6 +94,11 @@ Tensor Call::tensor(std::string_view name) {
 
 Names Call::texts(std::string_view name) { return attribute<Names>(name, "a list of strings", {}); }
 
+int Call::declared_rank(std::string_view name, size_t input) {
+  const auto& inputs = attribute<std::shared_ptr<const GraphProto>>(name, "a graph", {})->inputs;
+  return input < inputs.size() && inputs[input].shape ? static_cast<int>(inputs[input].shape->size()) : 0;
+}
+
 Bound Call::import_subgraph(std::string_view name, Graph& graph, const Bound& inputs) {
   const Origin origin = graph.origin();
   Bound results =

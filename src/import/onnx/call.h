@@ -66,6 +66,8 @@ class Call {
   std::vector<double> reals(std::string_view name);
   Tensor tensor(std::string_view name);
   Names texts(std::string_view name);
+  /// Of an input of the attribute's graph, or 0 if it has none.
+  int declared_rank(std::string_view name, size_t input);
   /// The results of the attribute's graph, built in `graph`.
   Bound import_subgraph(std::string_view name, Graph& graph, const Bound& inputs);
   std::optional<bool> decide(Value condition) const { return parts_.nesting.decide(condition); }

@@ -33,7 +33,9 @@ Bound import_loop(Call& call) {
   const Value proceed = call.has_input(1) ? call.scalar_input(1) : Value();
   const Bound initial = call.bindings_from(2);
   return carry(call.graph(), trips, proceed, initial, [&](Graph& body, Value number, Bound inputs) {
-    inputs.insert(inputs.begin(), {number, scalar(body, 1, DType::Bool)});
+    // Some exporters declare these two as lists of one.
+    inputs.insert(inputs.begin(), {with_rank(number, call.declared_rank("body", 0)),
+                                   with_rank(scalar(body, 1, DType::Bool), call.declared_rank("body", 1))});
     const Bound results = call.import_subgraph("body", body, inputs);
     if (results.size() <= initial.size()) fail("its body must give a condition and {} carried values", initial.size());
     const auto rows = results.begin() + 1 + std::ssize(initial);
