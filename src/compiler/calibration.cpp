@@ -30,6 +30,15 @@ Values statistics_of(const Site& site, bool samples_rows) {
           gather(matrix, places, 0)};
 }
 
+/// Whether it is the first convolution of a picture, perhaps pooled. Its faint contrasts on strong colours would give
+/// as much error as all later layers together, and little time is spent on it.
+bool follows_stem(const Site& site) {
+  constexpr int64_t kMostColours = 4;
+  Value x = site.value();
+  while (x.op() != Op::Conv && x.op() != Op::MatMul && !x.producer().inputs().empty()) x = x.producer().input(0);
+  return x.op() == Op::Conv && x.producer().input(0).size(-1).range().high <= kMostColours;
+}
+
 /// Raises what is far below the usual: a channel that was quiet during calibration may not stay so.
 void raise_least(std::vector<float>& values, float share) {
   std::vector<float> live;
@@ -71,7 +80,9 @@ class Calibrator::Summary {
     result.is_centred = !site.is_padded() && std::ranges::min(lows_) < -std::ranges::max(highs_) / 8;
     const auto centred = [&](float x, size_t channel) { return result.is_centred ? x - result.means[channel] : x; };
 
-    // Smoothing (Xiao et al., 2023) leaves activations and weights with equal spreads between channels.
+    // Smoothing (Xiao et al., 2023) moves a share of the spread between channels into the weights. Convolutions stand
+    // more of it: they have no channels that are outliers in every row.
+    const float strength = site.products.front()->op() == Op::Conv ? 0.75 : 0.5;
     std::vector<float> extents, shares = weight_shares(site);
     for (size_t channel = 0; channel < sums_.size(); ++channel)
       extents.push_back(std::max(-centred(lows_[channel], channel), centred(highs_[channel], channel)));
@@ -79,7 +90,7 @@ class Calibrator::Summary {
     raise_least(shares, 0.125);
     const auto smoothed = [&](float x, size_t channel) { return centred(x, channel) / result.divisors[channel]; };
     for (size_t channel = 0; channel < sums_.size(); ++channel) {
-      result.divisors.push_back(std::sqrt(extents[channel] / shares[channel]));
+      result.divisors.push_back(std::pow(extents[channel], strength) / std::pow(shares[channel], 1 - strength));
       result.low = std::min(result.low, smoothed(lows_[channel], channel));
       result.high = std::max(result.high, smoothed(highs_[channel], channel));
     }
@@ -107,6 +118,7 @@ Calibrator::Calibrator(const EngineFile& file, const Facilities& facilities)
       graph_(file.graph()),
       sites_(find_sites(*graph_)),
       first_output_(graph_->outputs().size()) {
+  std::erase_if(sites_, follows_stem);
   for (const Site& site : sites_) {
     summaries_.emplace_back(site.channels());
     for (const Value statistic : statistics_of(site, method_.needs_magnitudes())) add_probe(statistic);
