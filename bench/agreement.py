@@ -26,7 +26,13 @@ from bench.networks import Grid, Network, Tokens
 Sample = dict[str, NDArray[Any]]
 
 PHOTOGRAPHS = {
-    "skimage": ["data/astronaut.png", "data/chelsea.png", "data/coffee.png", "data/motorcycle_left.png", "data/rocket.jpg"],
+    "skimage": [
+        "data/astronaut.png",
+        "data/chelsea.png",
+        "data/coffee.png",
+        "data/motorcycle_left.png",
+        "data/rocket.jpg",
+    ],
     "sklearn": ["datasets/images/china.jpg", "datasets/images/flower.jpg"],
 }
 
@@ -96,13 +102,17 @@ def text_task(name: str, model: str, loader: Any, precisions: Sequence[str], cou
 
 TASKS = {
     "resnet50": Task(
-        Network("trained_resnet50", lambda: timm.create_model("resnet50.tv_in1k", pretrained=True), Grid(), ((2, 224, 224),)),
+        Network(
+            "trained_resnet50", lambda: timm.create_model("resnet50.a1_in1k", pretrained=True), Grid(), ((2, 224, 224),)
+        ),
         ["int8"],
         lambda: crops(63, seed=0),
         lambda: crops(504, seed=1),
         same_class,
     ),
-    "minilm": text_task("trained_minilm", "sentence-transformers/all-MiniLM-L6-v2", transformers.AutoModel, ["int8", "fp8"], 256),
+    "minilm": text_task(
+        "trained_minilm", "sentence-transformers/all-MiniLM-L6-v2", transformers.AutoModel, ["int8", "fp8"], 256
+    ),
     "t5": text_task("trained_flan_t5", "google/flan-t5-small", transformers.T5EncoderModel, ["fp16"], 32),
 }
 
@@ -126,7 +136,9 @@ def main() -> None:
             for method in arguments.calibration if precision == "int8" else [None]:
                 if precision == "fp8" and arguments.device == "cpu":
                     continue
-                engine = tensorkiln.compile(path, arguments.device, precision, samples=task.calibration(), calibration=method)
+                engine = tensorkiln.compile(
+                    path, arguments.device, precision, samples=task.calibration(), calibration=method
+                )
                 given = outputs(engine, test)
                 error = np.linalg.norm(given - wanted) / np.linalg.norm(wanted)
                 score = f"{task.measure.__name__} {task.measure(given, wanted):.4f} over {len(wanted)}"

@@ -148,7 +148,11 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
 def to_native(options: Mapping[str, Any]) -> dict[str, Any]:
     converted: dict[str, Any] = {}
     samples = options.get("samples")
-    if options.get("precision") in ("int8", "fp8") and isinstance(samples, Iterable) and not isinstance(samples, Mapping):
+    if (
+        options.get("precision") in ("int8", "fp8")
+        and isinstance(samples, Iterable)
+        and not isinstance(samples, Mapping)
+    ):
         # The first tells the importer the inputs' ranks, and the others are streamed.
         stream = iter(samples)
         options = {**options, "samples": list(itertools.islice(stream, 1))}

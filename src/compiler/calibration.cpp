@@ -30,13 +30,14 @@ Values statistics_of(const Site& site, bool samples_rows) {
           gather(matrix, places, 0)};
 }
 
-/// Whether it is the first convolution of a picture, perhaps pooled. Its faint contrasts on strong colours would give
-/// as much error as all later layers together, and little time is spent on it.
-bool follows_stem(const Site& site) {
+/// Two kinds of site give much error and take little time: the first convolution of a picture, with its faint contrasts
+/// on strong colours, and a global pool, after which no sum over positions evens errors out.
+bool is_better_wide(const Site& site) {
   constexpr int64_t kMostColours = 4;
   Value x = site.value();
-  while (x.op() != Op::Conv && x.op() != Op::MatMul && !x.producer().inputs().empty()) x = x.producer().input(0);
-  return x.op() == Op::Conv && x.producer().input(0).size(-1).range().high <= kMostColours;
+  while (x.op() != Op::Conv && x.op() != Op::MatMul && x.op() != Op::Reduce && !x.producer().inputs().empty())
+    x = x.producer().input(0);
+  return x.op() == Op::Reduce || (x.op() == Op::Conv && x.producer().input(0).size(-1).range().high <= kMostColours);
 }
 
 /// Raises what is far below the usual: a channel that was quiet during calibration may not stay so.
@@ -118,7 +119,7 @@ Calibrator::Calibrator(const EngineFile& file, const Facilities& facilities)
       graph_(file.graph()),
       sites_(find_sites(*graph_)),
       first_output_(graph_->outputs().size()) {
-  std::erase_if(sites_, follows_stem);
+  std::erase_if(sites_, is_better_wide);
   for (const Site& site : sites_) {
     summaries_.emplace_back(site.channels());
     for (const Value statistic : statistics_of(site, method_.needs_magnitudes())) add_probe(statistic);

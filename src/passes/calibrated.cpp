@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "eval/interpreter.h"
 #include "eval/movement.h"
 #include "ops/quantization.h"
@@ -24,7 +25,7 @@ struct Lines {
   int64_t taps() const { return elements.count() / count / channels(); }
   /// Calls visit(weight, its channel) for each element of a line.
   template <typename Visit>
-  void for_each(int64_t line, const Visit& visit) const {
+  void for_each(int64_t line, Visit visit) const {
     const int64_t width = channels(), length = taps() * width;
     const float* first = elements.data<float>() + line * length;
     for (const float* tap = first; tap != first + length; tap += width) {
@@ -85,29 +86,57 @@ struct Weights {
   std::vector<float> shifts;
 };
 
+/// Rounds a line of weights so that each channel's taps keep their sum, since neighbouring pixels are much alike (Guo
+/// et al., 2022). Those nearest to a tie give way.
+void round_keeping_sums(std::span<const float> exact, int64_t channels, int8_t* levels) {
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves no fraction.
+  const int64_t count = std::ssize(exact);
+  for (int64_t index = 0; index < count; ++index)
+    levels[index] = static_cast<int8_t>(exact[index] + kRounder - kRounder);
+  for (int64_t channel = 0; channel < channels && count > channels; ++channel) {
+    const auto lost = [&](int64_t index) { return exact[index] - static_cast<float>(levels[index]); };
+    float total = 0;
+    for (int64_t index = channel; index < count; index += channels) total += lost(index);
+    const float step = total > 0 ? 1 : -1;
+    for (int64_t left = std::lround(total * step); left > 0; --left) {
+      int64_t nearest = channel;
+      for (int64_t index = channel; index < count; index += channels) {
+        if (lost(index) * step > lost(nearest) * step) nearest = index;
+      }
+      levels[nearest] = static_cast<int8_t>(std::clamp(static_cast<float>(levels[nearest]) + step, -127.0F, 127.0F));
+    }
+  }
+}
+
 template <typename Level>
 Weights quantize_weights(const Lines& lines, const Encoding& encoding, const std::vector<float>& means, DType dtype) {
   constexpr bool kIsFloat = std::is_same_v<Level, Float8>;
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves no fraction.
-  Weights weights{{dtype, lines.elements.shape()}};
-  std::vector<float> mean_levels(means.size());
-  for (size_t channel = 0; channel < means.size(); ++channel)
+  Weights weights{{dtype, lines.elements.shape()}, std::vector<float>(lines.count), std::vector<float>(lines.count)};
+  const int64_t channels = lines.channels();
+  std::vector<float> mean_levels(channels);
+  for (int64_t channel = 0; channel < channels; ++channel)
     mean_levels[channel] = (means[channel] - encoding.centres[channel]) / encoding.steps[channel];
-  auto* next = weights.levels.data<Level>();
-  for (int64_t line = 0; line < lines.count; ++line) {
+  run_jobs(lines.count, [&](int64_t line) {
+    std::vector<float> exact(lines.taps() * channels);
     float peak = 0;
-    lines.for_each(line,
-                   [&](float w, int64_t channel) { peak = std::max(peak, std::abs(w * encoding.steps[channel])); });
+    lines.for_each(line, [&, next = exact.data()](float w, int64_t channel) mutable {
+      peak = std::max(peak, std::abs(*next++ = w * encoding.steps[channel]));
+    });
     const float scale = peak >= 1e-30F ? peak / (kIsFloat ? Float8::kLargest : 127) : 1;
+    for (float& w : exact) w /= scale;
+    Level* levels = weights.levels.data<Level>() + line * exact.size();
+    if constexpr (kIsFloat) {
+      std::ranges::transform(exact, levels, [](float w) { return Float8(w); });
+    } else {
+      round_keeping_sums(exact, channels, levels);
+    }
     double shift = 0;
     lines.for_each(line, [&](float w, int64_t channel) {
-      const float exact = w * encoding.steps[channel] / scale;
-      const auto level = *next++ = Level(kIsFloat ? exact : exact + kRounder - kRounder);
-      shift += w * means[channel] - level * scale * mean_levels[channel];
+      shift += w * means[channel] - *levels++ * scale * mean_levels[channel];
     });
-    weights.scales.push_back(scale);
-    weights.shifts.push_back(static_cast<float>(shift));
-  }
+    weights.scales[line] = scale;
+    weights.shifts[line] = static_cast<float>(shift);
+  });
   return weights;
 }
 

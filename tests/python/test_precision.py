@@ -206,7 +206,9 @@ def test_calibrated_convolutions(blocks, device, precision, calibration, bound):
 
 def test_smoothing_spares_the_channels_beside_an_outlier(save_model, device):
     spread = np.where(np.arange(128) % 50 == 7, 200, 1).astype(np.float32)
-    path = save_model("g (float[N, 128] x) => (float[N, 96] y) { y = MatMul(x, w) }", w=normal(0, 128, 96) / spread[:, None])
+    path = save_model(
+        "g (float[N, 128] x) => (float[N, 96] y) { y = MatMul(x, w) }", w=normal(0, 128, 96) / spread[:, None]
+    )
     samples = [{"x": (normal(seed, 200, 128) + 2) * spread} for seed in range(3)]
     engine = tensorkiln.compile(path, device, "int8", samples=samples[1:])
     assert error(engine.run(samples[0])["y"], reference(path, samples[0])) < 0.02
@@ -218,7 +220,10 @@ def test_a_percentile_ignores_a_stray_value(save_model, device):
     sample, inputs = {"x": normal(1, 1000, 64)}, {"x": normal(2, 50, 64)}
     sample["x"][0] = 300
     errors = {
-        method: error(tensorkiln.compile(path, device, "int8", samples=[sample], calibration=method).run(inputs)["y"], inputs["x"] @ normal(0, 64, 64))
+        method: error(
+            tensorkiln.compile(path, device, "int8", samples=[sample], calibration=method).run(inputs)["y"],
+            inputs["x"] @ normal(0, 64, 64),
+        )
         for method in ["minmax", "percentile:99.8", "entropy"]
     }
     assert errors["percentile:99.8"] < errors["entropy"] < errors["minmax"] / 2
@@ -250,9 +255,15 @@ def test_a_table_and_an_engine_file_stand_for_the_samples(blocks, stack, cpu, tm
     engine.save(tmp_path / "engine.kiln")
     assert set(json.loads(table.read_text())["products"]) == {"a", "c", "e", "y"}
     table.write_bytes(codecs.BOM_UTF8 + table.read_bytes().replace(b"\n", b"\r\n"))
-    for again in [tensorkiln.compile(blocks, cpu, "int8", calibration_table=table), tensorkiln.load(tmp_path / "engine.kiln", cpu)]:
+    for again in [
+        tensorkiln.compile(blocks, cpu, "int8", calibration_table=table),
+        tensorkiln.load(tmp_path / "engine.kiln", cpu),
+    ]:
         np.testing.assert_array_equal(again.run(inputs)["y"], engine.run(inputs)["y"])
-    assert error(tensorkiln.compile(tmp_path / "engine.kiln", cpu, "fp32").run(inputs)["y"], reference(blocks, inputs)) < 1e-4
+    assert (
+        error(tensorkiln.compile(tmp_path / "engine.kiln", cpu, "fp32").run(inputs)["y"], reference(blocks, inputs))
+        < 1e-4
+    )
 
     with pytest.raises(tensorkiln.Error, match="of another model"):
         tensorkiln.compile(stack, cpu, "int8", calibration_table=table)
