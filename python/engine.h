@@ -42,5 +42,6 @@ struct PythonEngine {
 void bind_context(nb::module_& module);
 void bind_tensorflow(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_paddle(nb::module_& module);
 
 }  // namespace kiln::python

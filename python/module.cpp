@@ -176,6 +176,7 @@ NB_MODULE(_core, module) {
   kiln::python::bind_engine(module);
   kiln::python::bind_context(module);
   kiln::python::bind_operators(module);
+  kiln::python::bind_paddle(module);
   kiln::python::bind_tensor(module);
   kiln::python::bind_tensorflow(module);
   module.def("version", kiln_version);

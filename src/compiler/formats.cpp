@@ -9,6 +9,14 @@
 namespace kiln {
 namespace {
 
+TypicalShapes shapes_in(const std::vector<Profile>& profiles) {
+  TypicalShapes shapes;
+  for (const Profile& profile : profiles) {
+    for (const auto& [name, range] : profile) shapes.insert({{name, range.minimum}, {name, range.maximum}});
+  }
+  return shapes;
+}
+
 SignatureChoice choice_in(const EngineOptions& options) {
   SignatureChoice choice{options.signature};
   std::istringstream tags(options.tags);
@@ -29,7 +37,7 @@ InputHints hints_from(const EngineOptions& options, const Assumptions& assumptio
 std::unique_ptr<Graph> import_by_format(const std::string& path, const EngineOptions& options,
                                         const InputHints& hints) {
   if (path.ends_with(".onnx")) return import_onnx(path, hints);
-  if (is_paddle_model(path)) return import_paddle(path, hints);
+  if (is_paddle_model(path)) return import_paddle(path, hints, shapes_in(options.profiles));
   if (is_tensorflow_model(path)) return import_tensorflow(path, hints, choice_in(options));
   return import_onnx(path, hints);  // Download caches keep files under names that say nothing.
 }

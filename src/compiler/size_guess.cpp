@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "import/symbols.h"
+
 namespace kiln {
 namespace {
 
@@ -73,7 +75,8 @@ void guess_sizes(std::span<const Type> inputs, std::span<const Requirement> requ
       const std::string* symbol = input.shape[axis].symbol_name();
       if (symbol == nullptr || sizes.contains(*symbol)) continue;
       const Range range = open[*symbol] = input.shape[axis].range();
-      const int64_t value = std::clamp(typical_size(axis, input.shape.size()), range.low, range.high);
+      const int64_t typical = usual_size(*symbol).value_or(typical_size(axis, input.shape.size()));
+      const int64_t value = std::clamp(typical, range.low, range.high);
       sizes[*symbol] = {value, value};
     }
   }

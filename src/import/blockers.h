@@ -13,6 +13,7 @@ class Blockers {
  public:
   /// Runs `action`. If it fails, records why and where, and returns false.
   bool attempt(const std::string& place, const std::function<void()>& action);
+  bool empty() const { return blockers_.empty(); }
   /// For an Undecided.
   void declare_output(std::string_view name, DType dtype);
   /// Fails with every blocker, if there is one, or throws Undecided if hints would remove them all.

@@ -1,10 +1,14 @@
 #include "import/symbols.h"
 
+#include <charconv>
+
 #include "base/error.h"
 #include "ops/arithmetic.h"
 
 namespace kiln {
 namespace {
+
+constexpr std::string_view kUsually = "_usually_";
 
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -18,6 +22,18 @@ std::string take_name(const std::string& wanted, std::set<std::string>& taken) {
   std::string name = wanted;
   for (int number = 2; !taken.insert(name).second; ++number) name = format("{}_{}", wanted, number);
   return name;
+}
+
+InputAxis usually(std::string_view input, size_t axis, int64_t size) {
+  return {-1, format("{}_{}{}{}", input, axis, kUsually, size)};
+}
+
+std::optional<int64_t> usual_size(std::string_view symbol) {
+  const size_t mark = symbol.rfind(kUsually);
+  if (mark == std::string_view::npos) return std::nullopt;
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(symbol.begin() + mark + kUsually.size(), symbol.end(), size);
+  return error == std::errc() ? std::optional(size) : std::nullopt;
 }
 
 Value Symbols::add_input(Graph& graph, std::string_view name, DType dtype, const std::optional<InputShape>& declared) {

@@ -12,6 +12,10 @@ namespace kiln {
 /// `wanted`, with a number after it if it is taken. Takes the result.
 std::string take_name(const std::string& wanted, std::set<std::string>& taken);
 
+/// An axis that is dynamic, but best tuned for one size. Its name says which, as in "x_2_usually_32".
+InputAxis usually(std::string_view input, size_t axis, int64_t size);
+std::optional<int64_t> usual_size(std::string_view symbol);
+
 /// Adds a model's inputs to its graph, and gives their dynamic axes symbols.
 class Symbols {
  public:

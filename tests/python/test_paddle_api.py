@@ -1,6 +1,7 @@
 """tensorkiln.paddle, and Paddle's files when they are misplaced or damaged. Nothing here needs Paddle."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -71,7 +72,7 @@ def test_a_script_for_paddle_trt(program, device):
     if device == "cpu":
         config.disable_gpu()
     predictor = inference.create_predictor(config)
-    assert predictor.engine.inputs[0].optimum == (5, 3)
+    assert predictor.engines[0].inputs[0].optimum == (5, 3)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda rows: assert_predicts(predictor.clone(), rows), range(1, 20)))
     [result] = predictor.run([np.ones((1, 3), np.float32)])
@@ -87,15 +88,25 @@ def test_collected_shapes_are_tuned_for(program):
         assert_predicts(predictor, rows)
     config = inference.Config(program)
     config.enable_tuned_tensorrt_dynamic_shape(ranges, True)
-    assert inference.create_predictor(config).engine.inputs[0].optimum == (7, 3)
+    assert inference.create_predictor(config).engines[0].inputs[0].optimum == (7, 3)
 
 
-def test_an_op_kept_out_of_narrow_precision_keeps_the_model_out(program):
-    config = inference.Config(program)
-    config.enable_mkldnn_bfloat16()
-    inference.InternalUtils.disable_tensorrt_half_ops(config, {"relu"})
-    with pytest.warns(UserWarning, match="whole model runs in fp32.*relu"):
-        assert inference.create_predictor(config).engine.precision == "fp32"
+def test_a_predictor_takes_sizes_that_the_model_does_not_declare(cpu, tmp_path):
+    shutil.copy(DATA / "model.pdiparams", tmp_path)
+    (tmp_path / "model.json").write_text(re.sub(r"\[\s*-1,", "[2,", (DATA / "model.json").read_text()))
+    predictor = inference.create_predictor(inference.Config(tmp_path))
+    assert predictor.engines[0].inputs[0].shape == (2, 3)
+    assert_predicts(predictor, 5)
+    [engine] = predictor.engines
+    for rows in (2, 9):
+        assert_predicts(predictor, rows)
+    assert predictor.engines == [engine]
+    with pytest.raises(tensorkiln.Error, match=r"has the shape \(2, 4\)"):
+        predictor.run([np.ones((2, 4), np.float32)])
+
+
+def test_the_declared_size_of_a_picture_is_tuned_for(cpu, shared_model):
+    assert tensorkiln.compile(shared_model("ppocr_mobile_v2_cls"), cpu).inputs[0].optimum == (1, 3, 32, 100)
 
 
 def test_convert_writes_an_engine_that_a_config_finds(program):
@@ -105,14 +116,27 @@ def test_convert_writes_an_engine_that_a_config_finds(program):
         program, inference.TensorRTConfig([shapes], save_model_dir=prefix, precision_mode=inference.PrecisionMode.FP16)
     )
     predictor = inference.create_predictor(inference.Config(f"{prefix}.json", f"{prefix}.pdiparams"))
-    assert (predictor.engine.precision, predictor.engine.inputs[0].optimum) == ("fp16", (6, 3))
+    assert (predictor.engines[0].precision, predictor.engines[0].inputs[0].optimum) == ("fp16", (6, 3))
     assert_predicts(predictor)
+
+
+def test_convert_calibrates_int8_on_the_warmup_data(program):
+    def convert(given):
+        return inference.convert(
+            program, inference.TensorRTConfig([given], precision_mode=inference.PrecisionMode.INT8)
+        )
+
+    data = [np.linspace(-1, 1, 3 * rows, dtype=np.float32).reshape(rows, 3) for rows in (1, 8, 32)]
+    predictor = convert(inference.Input(data))
+    assert predictor.engines[0].precision == "int8"
+    np.testing.assert_allclose(predictor.run([data[1]])[0], np.maximum(data[1] @ WEIGHT + BIAS, 0), atol=0.1)
+    with pytest.raises(tensorkiln.Error, match="needs samples"):
+        convert(inference.Input(None, (1, 3), (9, 3), (4, 3)))
 
 
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        (lambda config: config.enable_tensorrt_engine(precision_mode=inference.PrecisionType.Int8), "INT8"),
         (lambda config: config.enable_low_precision_io(), "low-precision"),
         (lambda config: config.enable_xpu(), "device"),
         (lambda config: inference.create_predictor(config).run(), "no data yet"),

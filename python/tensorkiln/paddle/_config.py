@@ -1,15 +1,14 @@
 import copy
 import enum
 import os
-import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from .._engine import Engine, compile
-from .._options import FilePath, Profile, Shape
 from .._error import Error
+from .._options import FilePath, Profile, Shape
+from ._model import PROGRAM_SUFFIXES, Model, saved_path
+from ._parts import Options
 from ._shape_ranges import read_ranges
 
 
@@ -18,17 +17,6 @@ class PrecisionType(enum.Enum):
     Half = "fp16"
     Bfloat16 = "bf16"
     Int8 = "int8"
-
-
-def choose_precision(wanted: str, exempt_ops: Iterable[str]) -> str:
-    """An engine has one precision, so an op that must stay in fp32 keeps all of it there."""
-    if wanted == "int8":
-        raise Error("INT8 is not supported yet. Use half precision")
-    if wanted != "fp32" and (names := ", ".join(sorted(exempt_ops))):
-        message = f"single ops cannot be kept out of {wanted}, so the whole model runs in fp32 for the sake of: {names}"
-        warnings.warn(message, stacklevel=4)
-        return "fp32"
-    return wanted
 
 
 def _accepted(self: "Config", *arguments: object, **keywords: object) -> None:
@@ -54,7 +42,9 @@ class Config:
         self._gpu_precision: str | None = None
         self._cpu_precision: str | None = None
         self._tensorrt_precision: str | None = None
-        self._exempt_ops: set[str] = set()
+        self._disabled_ops: set[str] = set()
+        self._float_ops: set[str] = set()
+        self._least_ops = 3
         self._ranges: Profile = {}
         self._ranges_path = ""
         self._collects_ranges = self._reads_ranges = False
@@ -110,8 +100,8 @@ class Config:
         use_calib_mode: bool = True,
         use_cuda_graph: bool = False,
     ) -> None:
-        """Sets the precision on the GPU. The other arguments mean nothing here."""
-        self._tensorrt_precision = choose_precision(precision_mode.value, ())
+        """Sets the precision on the GPU, and the fewest ops that get an engine between those left to Paddle."""
+        self._tensorrt_precision, self._least_ops = precision_mode.value, min_subgraph_size
 
     def tensorrt_engine_enabled(self) -> bool:
         return self.use_gpu() and self._tensorrt_precision is not None
@@ -145,10 +135,14 @@ class Config:
         return self._collects_ranges
 
     def exp_disable_tensorrt_ops(self, ops: Iterable[str]) -> None:
-        """Nothing falls back to Paddle. The ops keep the fp32 that they would have there, and so does the rest."""
-        self._exempt_ops.update(ops)
+        """Leaves ops to Paddle. Each is named by its type or by one of its results."""
+        self._disabled_ops.update(ops)
 
-    exp_disable_mixed_precision_ops = exp_disable_tensorrt_subgraph = exp_disable_tensorrt_ops
+    exp_disable_tensorrt_subgraph = exp_disable_tensorrt_ops
+
+    def exp_disable_mixed_precision_ops(self, ops: Iterable[str]) -> None:
+        """Keeps ops in fp32. Each is named by its type or by its first result."""
+        self._float_ops.update(ops)
 
     def set_optim_cache_dir(self, opt_cache_dir: FilePath) -> None:
         self._cache = opt_cache_dir
@@ -171,26 +165,26 @@ class Config:
     enable_mkldnn = disable_mkldnn = set_mkldnn_cache_capacity = set_mkldnn_op = _accepted
     enable_onednn = disable_onednn = set_onednn_cache_capacity = set_onednn_op = _accepted
     enable_tensorrt_memory_optim = enable_tensorrt_inspector = set_tensorrt_optimization_level = _accepted
-    exp_disable_tensorrt_dynamic_shape_ops = _accepted
+    exp_disable_tensorrt_dynamic_shape_ops = enable_tensorrt_explicit_quantization = _accepted
 
-    enable_mkldnn_int8 = enable_onednn_int8 = enable_tensorrt_explicit_quantization = _refused("INT8")
+    enable_mkldnn_int8 = enable_onednn_int8 = _refused("INT8")
     enable_xpu = enable_ipu = enable_custom_device = enable_tensorrt_dla = _refused("that kind of device")
     enable_tensorrt_varseqlen = _refused("packing sequences of different lengths")
     exp_specify_tensorrt_subgraph_precision = _refused("a precision for part of a model")
     mark_trt_engine_outputs = _refused("reading internal tensors")
 
-    def _build(self) -> Engine:
-        device = "cpu" if self._gpu is None else f"cuda:{self._gpu}"
-        wanted = self._cpu_precision if self._gpu is None else self._tensorrt_precision or self._gpu_precision
-        precision = wanted and choose_precision(wanted, self._exempt_ops)
-        ranges = read_ranges(self._ranges_path) if self._reads_ranges and not self._collects_ranges else self._ranges
-        with tempfile.TemporaryDirectory() as scratch:
-            model = self._model_path(Path(scratch))
-            if ranges:
-                names = {port.name for port in compile(model, "cpu", "fp32", threads=1).inputs}
-                ranges = {name: shapes for name, shapes in ranges.items() if name in names}
-            profiles = [ranges] if ranges else []
-            return compile(model, device, precision, profiles=profiles, threads=self._threads, cache_dir=self._cache)
+    def _build(self) -> Model:
+        options = Options(
+            device="cpu" if self._gpu is None else f"cuda:{self._gpu}",
+            precision=self._cpu_precision if self._gpu is None else self._tensorrt_precision or self._gpu_precision,
+            ranges=read_ranges(self._ranges_path) if self._reads_ranges and not self._collects_ranges else self._ranges,
+            disabled_ops=set(self._disabled_ops),
+            float_ops=set(self._float_ops),
+            least_ops=self._least_ops,
+            threads=self._threads,
+            cache_dir=self._cache,
+        )
+        return Model(self._model_path, options)
 
     def _model_path(self, scratch: Path) -> Path:
         """The importer finds the weights beside the program, so any other arrangement is staged in `scratch`."""
@@ -202,7 +196,7 @@ class Config:
             raise Error("the Config has no model. Call set_model")
         else:
             program = Path(self._program)
-            converted = engine_path(program)
+            converted = saved_path(program)
             if converted.exists() and not program.exists():
                 return converted
             is_usual = program.suffix in PROGRAM_SUFFIXES and Path(self._params) == program.with_suffix(".pdiparams")
@@ -217,15 +211,7 @@ class Config:
         return staged
 
 
-PROGRAM_SUFFIXES = (".json", ".pdmodel")
-
-
-def engine_path(model: Path) -> Path:
-    """Where `convert` puts the engine for a prefix, or for the program that Paddle would have written."""
-    return Path(f"{model.with_suffix('') if model.suffix in (*PROGRAM_SUFFIXES, '.kiln') else model}.kiln")
-
-
 class InternalUtils:
     @staticmethod
     def disable_tensorrt_half_ops(config: Config, ops: Iterable[str]) -> None:
-        config.exp_disable_tensorrt_ops(ops)
+        config.exp_disable_mixed_precision_ops(ops)

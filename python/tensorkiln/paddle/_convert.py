@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine import Engine, compile
-from .._options import FilePath, Shape
 from .._error import Error
-from ._config import choose_precision, engine_path
+from .._options import FilePath, Shape
+from ._model import Model, saved_path
+from ._parts import Options
+from ._predictor import Predictor
 
 
 class PrecisionMode(enum.Enum):
@@ -23,7 +24,7 @@ class PrecisionMode(enum.Enum):
 
 @dataclass
 class Input:
-    """The least, typical and greatest shape of one input, as three arrays or three shapes. No data is ever run."""
+    """The least, typical and greatest shape of one input, as three shapes or arrays. INT8 calibrates on arrays."""
 
     warmup_data: Sequence[ArrayLike] | None = None
     min_input_shape: Shape | None = None
@@ -45,7 +46,7 @@ class Input:
 
 @dataclass
 class TensorRTConfig:
-    """Only the inputs, the path, the precision and the two lists of ops mean anything here."""
+    """The optimisation level, the passes, the workspace and the CUDA graph mean nothing here."""
 
     inputs: Sequence[Input]
     min_subgraph_size: int | None = 3
@@ -60,19 +61,30 @@ class TensorRTConfig:
     refit_params_path: str | None = None
 
 
-def convert(model_path: FilePath, config: TensorRTConfig) -> Engine:
-    """Builds an engine. With `save_model_dir`, which is a prefix, it also writes it there with the suffix ".kiln"."""
+def _listed(ops: str | Sequence[str] | None) -> list[str]:
+    return [ops] if isinstance(ops, str) else list(ops or [])
+
+
+def convert(model_path: FilePath, config: TensorRTConfig) -> Predictor:
+    """Builds a model. With `save_model_dir`, which is a prefix, it also writes it there with the suffix ".kiln"."""
     if config.refit_params_path:
         raise Error("refitting is not supported. Convert the model again with its new weights")
-    lists = [[ops] if isinstance(ops, str) else ops or [] for ops in (config.disable_ops, config.ops_run_float)]
-    precision = choose_precision(config.precision_mode.value, {op for ops in lists for op in ops})
-    names = [port.name for port in compile(model_path, "cpu", threads=1).inputs]
-    if len(config.inputs) != len(names):
-        raise Error(f"{len(config.inputs)} Inputs were given, but the model takes: {', '.join(names)}")
-    profile = {given.name or name: given._shapes() for name, given in zip(names, config.inputs, strict=True)}
-    engine = compile(model_path, precision=precision, profiles=[profile])
+    inputs = {given.name or position: given for position, given in enumerate(config.inputs)}
+    calibrates = config.precision_mode == PrecisionMode.INT8
+    options = Options(
+        precision=config.precision_mode.value,
+        ranges={key: given._shapes() for key, given in inputs.items()},
+        samples={
+            key: given.warmup_data for key, given in inputs.items() if calibrates and given.warmup_data is not None
+        },
+        disabled_ops=_listed(config.disable_ops),
+        float_ops=_listed(config.ops_run_float),
+        least_ops=config.min_subgraph_size or 1,
+    )
+    model = Model(lambda scratch: Path(model_path), options)
+    if len(config.inputs) != len(model.inputs):
+        names = ", ".join(port.name for port in model.inputs)
+        raise Error(f"{len(config.inputs)} Inputs were given, but the model takes: {names}")
     if config.save_model_dir:
-        path = engine_path(Path(config.save_model_dir))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        engine.save(path)
-    return engine
+        model.save(saved_path(Path(config.save_model_dir)))
+    return Predictor(model)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._engine import Engine, Port
-from .._options import Shape
+from .._engine import Engine
 from .._error import Error
+from .._options import Shape
 from ._config import Config
+from ._model import LeftOut, Model, Port
 from ._shape_ranges import RangeCollector
 
 
@@ -37,7 +38,7 @@ class Tensor:
 
     def __init__(self, port: Port) -> None:
         self._port = port
-        self._shape: Shape = [size if isinstance(size, int) else -1 for size in port.shape]
+        self._shape: Shape = port.shape
         self._array: NDArray[Any] | None = None
 
     def name(self) -> str:
@@ -76,13 +77,23 @@ class Tensor:
 
 
 class Predictor:
-    """Handles over an engine. Each thread needs a `clone` of its own, which shares the engine."""
+    """Handles over a built model. Each thread needs a `clone` of its own, which shares the model."""
 
-    def __init__(self, engine: Engine, collector: RangeCollector | None = None) -> None:
-        self.engine = engine
+    def __init__(self, model: Model, collector: RangeCollector | None = None) -> None:
+        self._model = model
         self._collector = collector
-        self._inputs = {port.name: Tensor(port) for port in engine.inputs}
-        self._outputs = {port.name: Tensor(port) for port in engine.outputs}
+        self._inputs = {port.name: Tensor(port) for port in model.inputs}
+        self._outputs = {port.name: Tensor(port) for port in model.outputs}
+
+    @property
+    def engines(self) -> list[Engine]:
+        """In the order that they run. There is one, unless ops are left out."""
+        return self._model.engines
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        """The ops that run in Paddle."""
+        return self._model.left_out
 
     def get_input_names(self) -> list[str]:
         return list(self._inputs)
@@ -110,7 +121,7 @@ class Predictor:
         self.run()
 
     def clone(self) -> "Predictor":
-        return Predictor(self.engine, self._collector)
+        return Predictor(self._model, self._collector)
 
     def clear_intermediate_tensor(self) -> None:
         """Means nothing here."""
@@ -118,7 +129,7 @@ class Predictor:
     try_shrink_memory = clear_intermediate_tensor
 
     def _run(self, inputs: dict[str, NDArray[Any]]) -> None:
-        for name, array in self.engine.run(inputs).items():
+        for name, array in self._model.run(inputs).items():
             self._outputs[name]._hold(np.asarray(array))
         if self._collector:
             self._collector.add({name: array.shape for name, array in inputs.items()})

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._options import Profile, Shape
 from .._error import Error
+from .._options import Profile, Shape
 
 FIELDS = ("min_shape", "opt_shape", "max_shape")
 

@@ -4,8 +4,10 @@
 #include <charconv>
 #include <cmath>
 
+#include "eval/interpreter.h"
 #include "import/paddle/tensors.h"
 #include "ops/arithmetic.h"
+#include "ops/control.h"
 
 namespace kiln::paddle {
 namespace {
@@ -119,7 +121,19 @@ Value Call::numbers(std::string_view name, DType dtype) {
   }
   const Setting* setting = find_attribute(name);
   if (setting == nullptr) fail("the attribute \"{}\" is missing", name);
-  return weights_.add_literal(graph_, operation_.name, tensor_of(*setting, dtype, name));
+  Graph* outermost = &graph_;
+  while (outermost->outer() != nullptr) outermost = outermost->outer();
+  return capture(graph_, weights_.add_literal(*outermost, operation_.name, tensor_of(*setting, dtype, name)));
+}
+
+Values Call::entries(std::string_view name) {
+  if (!has(name)) return {};
+  const Value list = numbers(name, DType::I64);
+  Values entries;
+  for (const Value part : list.op() == Op::Concat ? list.producer().inputs() : Values{list}) {
+    for (int64_t index = 0; index < part.count().constant(); ++index) entries.push_back(slice_axis(part, 0, index, 1));
+  }
+  return entries;
 }
 
 Value Call::number(std::string_view name, DType dtype, std::optional<double> fallback) {
@@ -128,8 +142,22 @@ Value Call::number(std::string_view name, DType dtype, std::optional<double> fal
 
 Shape Call::sizes(std::string_view name) { return has(name) ? sizes_in(numbers(name, DType::I64), name) : Shape(); }
 
+Size Call::size(std::string_view name) {
+  const Shape list = sizes(name);
+  if (list.size() != 1) fail("the {} must be one number, not {}", name, bracketed(list));
+  return list.front();
+}
+
 Integers Call::integers(std::string_view name) {
   return has(name) ? integers_in(numbers(name, DType::I64), name) : Integers();
+}
+
+Reals Call::reals(std::string_view name) {
+  if (!has(name)) return {};
+  const Value list = numbers(name, DType::F64);
+  if (!list.is_constant()) fail("the {} must be constant", name);
+  const Tensor elements = evaluate_constant(list);
+  return {elements.data<double>(), elements.data<double>() + elements.count()};
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {

@@ -36,12 +36,16 @@ class Call {
   Values operands(std::string_view name = "X");
   /// All the numbers of an argument, as a vector.
   Value numbers(std::string_view name, DType dtype);
+  /// Each integer of an argument, as a vector of one.
+  Values entries(std::string_view name);
   /// One number, with rank 0.
   Value number(std::string_view name, DType dtype, std::optional<double> fallback = {});
 
   // Arguments that must be known when the engine is built. A list that is absent is empty.
   Shape sizes(std::string_view name);
+  Size size(std::string_view name);
   Integers integers(std::string_view name);
+  Reals reals(std::string_view name);
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
   bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback) != 0; }
   double real(std::string_view name, std::optional<double> fallback = {});

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "import/paddle/liveness.h"
 #include "import/paddle/tensors.h"
 #include "import/protobuf.h"
 
@@ -58,7 +59,8 @@ Setting parse_setting(std::string_view attribute) {
     Floats,
     Bool = 6,
     Bools,
-    Long = 9,
+    BlockNumber,
+    Long,
     Longs = 11,
     Doubles,
     Double = 15,
@@ -73,6 +75,7 @@ Setting parse_setting(std::string_view attribute) {
     case Floats: return find_reals<float>(attribute, 7);
     case Bool: return only(find_integers(attribute, 10));
     case Bools: return find_integers(attribute, 11);
+    case BlockNumber: return only(find_integers(attribute, 12));
     case Long: return only(find_integers(attribute, 13));
     case Longs: return find_integers(attribute, 15);
     case Doubles: return find_reals<double>(attribute, 16);
@@ -92,18 +95,22 @@ Slot parse_slot(std::string_view bytes) {
   return {name_in(bytes, 1), {variables.begin(), variables.end()}};
 }
 
+constexpr std::string_view kTrainingResults[] = {"MeanOut",  "VarianceOut", "OutScale", "OutState",
+                                                 "OutAccum", "Reserve",     "Scope",    "StepScopes"};
+
 Operation parse_operation(std::string_view bytes) {
   Operation operation{name_in(bytes, 3)};
   for (const std::string_view slot : find_fields(bytes, 1)) operation.operands.push_back(parse_slot(slot));
   Names& results = operation.results;
   for (const std::string_view slot : find_fields(bytes, 2)) {
     const auto [name, variables] = parse_slot(slot);
-    // In inference, a batch norm writes its statistics back unchanged.
-    if (name == "MeanOut" || name == "VarianceOut") continue;
+    // These serve training. In inference they are statistics written back unchanged, or scratch space.
+    if (std::ranges::count(kTrainingResults, name) > 0) continue;
     const bool is_main = name == "Out" || name == "out" || name == "Output" || name == "Y" || name == "Result";
     results.insert(is_main ? results.begin() : results.end(), variables.begin(), variables.end());
   }
   if (!results.empty()) operation.name = results.front();
+  if (operation.type == "write_to_array") operation.operands.push_back({"Array", results});
   for (const std::string_view attribute : find_fields(bytes, 4)) {
     // An attribute that names variables is an operand.
     Slot slot{name_in(attribute, 1)};
@@ -130,24 +137,109 @@ void declare(std::string_view variable, Program& program) {
   if (find_integer(variable, 3).value_or(0) != 0) program.parameters[name] = name;
 }
 
+Variables arrays_in(std::string_view block) {
+  constexpr int64_t kTensorArray = 13;
+  Variables arrays;
+  for (const std::string_view variable : find_fields(block, 3)) {
+    if (find_integer(find_field(variable, 2).value_or(""), 1) == kTensorArray) arrays.insert(name_in(variable, 1));
+  }
+  return arrays;
+}
+
+Names operand_of(const Operation& operation, std::string_view slot) {
+  const auto found = std::ranges::find(operation.operands, slot, &Slot::name);
+  return found == operation.operands.end() ? Names() : found->variables;
+}
+
+/// Paddle writes an if as two conditional blocks, on a condition and on its negation. Then it casts the condition to a
+/// mask, by which it selects each result. Joins all of that from `first` on, and gives the position after it.
+size_t join_branches(Block& block, size_t first) {
+  Operation& joined = block[first];
+  const Names condition = joined.operands.front().variables;
+  const auto is = [&](size_t index, std::string_view type, std::string_view slot, const Names& operand) {
+    return index < block.size() && block[index].type == type && operand_of(block[index], slot) == operand;
+  };
+  if (!is(first + 1, "logical_not", "X", condition) || !is(first + 2, "if", "Cond", block[first + 1].results)) {
+    return first + 1;
+  }
+  joined.blocks[1] = std::move(block[first + 2].blocks[0]);
+  joined.operands.push_back({"Input", operand_of(block[first + 2], "Input")});
+  for (Block& branch : joined.blocks) branch.push_back(block[first + 1]);
+  size_t end = first + 3;
+  if (is(end, "cast", "X", condition)) {
+    for (Block& branch : joined.blocks) branch.push_back(block[end]);
+    for (++end; is(end, "select_input", "Mask", block[first + 3].results); ++end) {
+      const Names choices = operand_of(block[end], "X");
+      if (choices.size() != 2) break;
+      for (const int side : {0, 1}) joined.blocks[side].push_back(assignment(block[end].name, choices[1 - side]));
+    }
+  }
+  for (size_t index = first + 1; index < end; ++index) joined.sources.push_back(index);
+  return end;
+}
+
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : blocks_(find_fields(bytes, 1)), is_read_(blocks_.size()) {}
+
+  Program read() {
+    for (const std::string_view block : blocks_) {
+      for (const std::string_view variable : find_fields(block, 3)) declare(variable, program_);
+    }
+    program_.operations = read_block(0, 0);
+    return std::move(program_);
+  }
+
+ private:
+  Block read_block(size_t number, int depth) {
+    if (number >= blocks_.size() || is_read_[number]) fail("{}", kDamaged);
+    if (depth > kDeepestNesting) fail("its blocks nest more than {} deep", kDeepestNesting);
+    is_read_[number] = true;
+    Block all, joined;
+    for (const std::string_view bytes : find_fields(blocks_[number], 4)) {
+      Operation& operation = all.emplace_back(parse_operation(bytes));
+      operation.sources = {all.size() - 1};
+      if (const auto inner = operation.attributes.find("sub_block"); inner != operation.attributes.end()) {
+        if (!std::holds_alternative<int64_t>(inner->second)) fail("{}", kDamaged);
+        attach(operation, read_block(std::get<int64_t>(inner->second), depth + 1));
+      }
+    }
+    // No operation creates an array. It is empty from the start of the block that declares it.
+    Variables arrays = arrays_in(blocks_[number]);
+    for (size_t index = 0, next = 0; index < all.size(); index = next) {
+      next = all[index].type == "if" && all[index].blocks.size() == 2 ? join_branches(all, index) : index + 1;
+      for (const std::string& variable : read_by(all[index])) {
+        if (arrays.erase(variable) > 0)
+          joined.push_back({.type = "create_array", .name = variable, .results = {variable}});
+      }
+      joined.push_back(std::move(all[index]));
+    }
+    return joined;
+  }
+
+  static void attach(Operation& operation, Block block) {
+    operation.blocks.push_back(std::move(block));
+    const bool is_loop = operation.type == "while";
+    const bool is_branch = operation.type.starts_with("conditional_block") &&
+                           operation.attributes["is_scalar_condition"] == Setting(int64_t{1});
+    if (!is_loop && !is_branch) return;
+    const auto condition = std::ranges::find(operation.operands, is_loop ? "Condition" : "Cond", &Slot::name);
+    if (condition == operation.operands.end()) fail("{}", kDamaged);
+    std::iter_swap(operation.operands.begin(), condition);
+    operation.blocks.emplace(is_loop ? operation.blocks.begin() : operation.blocks.end());
+    operation.results.clear();
+    if (is_branch) operation.type = "if";
+  }
+
+  std::vector<std::string_view> blocks_;
+  std::vector<bool> is_read_;
+  Program program_{.is_legacy = true};
+};
+
 }  // namespace
 
 Program parse_legacy(std::string_view bytes) try {
-  const std::vector<std::string_view> blocks = find_fields(bytes, 1);
-  if (blocks.empty()) fail("{}", kDamaged);
-  Program program{.is_legacy = true};
-  std::vector<Operation> nested;
-  for (size_t index = blocks.size(); index-- > 0;) {
-    for (const std::string_view variable : find_fields(blocks[index], 3)) declare(variable, program);
-    for (const std::string_view operation : find_fields(blocks[index], 4)) {
-      (index == 0 ? program.operations : nested).push_back(parse_operation(operation));
-    }
-  }
-  // Control flow is refused, so it is enough that the first operation with a block stands for all.
-  const auto has_block = [](const Operation& operation) { return operation.attributes.contains("sub_block"); };
-  if (const auto first = std::ranges::find_if(program.operations, has_block); first != program.operations.end()) {
-    first->nested = std::move(nested);
-  }
+  Program program = Reader(bytes).read();
   extract_ports(program);
   return program;
 } catch (const protozero::exception&) {

@@ -17,11 +17,18 @@ struct Operator {
 
 using Operators = std::span<const Operator>;
 
+Operators array_operators();
+Operators detection_operators();
 Operators elementwise_operators();
 Operators image_operators();
 Operators indexing_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators shape_operators();
+
+/// Fails if there is none.
+const Operator& find_operator(const std::string& type, bool is_legacy);
 
 /// Applies a function of [batch, channels, spatial...] to the operand X, whichever layout "data_format" gives it.
 Value with_channels_first(Call& call, const std::function<Value(Value)>& function);

@@ -1,5 +1,6 @@
 // Arithmetic, logic and activations.
 #include <cmath>
+#include <numbers>
 
 #include "import/paddle/operators.h"
 #include "ops/activations.h"
@@ -64,6 +65,11 @@ Value is_infinite(Value x) { return equal(absolute(x), INFINITY); }
 Value is_finite(Value x) { return less(absolute(x), INFINITY); }
 Value log_sigmoid(Value x) { return -softplus(-x); }
 Value tanh_shrink(Value x) { return x - tanh(x); }
+
+Value log_two(Value x) { return log(x) / std::numbers::ln2; }
+Value log_ten(Value x) { return log(x) / std::numbers::ln10; }
+/// The product keeps the digits that the difference would lose near zero.
+Value exp_minus_one(Value x) { return tanh(x / 2) * (exp(x) + 1); }
 
 Value import_scale(Call& call) {
   Value x = call.operand();
@@ -183,6 +189,7 @@ constexpr Operator kOperators[] = {
     {"equal", "X Y", import_binary<apply<Op::Equal>>},
     {"erf", "X", import_primitive<Op::Erf>},
     {"exp", "X", import_primitive<Op::Exp>},
+    {"expm1", "X", import_unary<exp_minus_one>},
     {"floor", "X", import_primitive<Op::Floor>},
     {"floor_divide elementwise_floordiv", "X Y", import_binary<floor_quotient>},
     {"gelu", "X", [](Call& call) { return gelu(call.operand(), call.flag("approximate")); }},
@@ -193,6 +200,7 @@ constexpr Operator kOperators[] = {
      [](Call& call) { return hard_sigmoid(call.operand(), call.real("slope", 0.2), call.real("offset", 0.5)); }},
     {"hardswish hard_swish", "X", import_hard_swish},
     {"hardtanh brelu", "X; min=t_min max=t_max", import_clip},
+    {"increment", "X; value=step", [](Call& call) { return call.operand() + call.real("value", 1); }},
     {"isfinite isfinite_v2", "X", import_unary<is_finite>},
     {"isinf isinf_v2", "X", import_unary<is_infinite>},
     {"isnan isnan_v2", "X", import_unary<is_nan>},
@@ -201,6 +209,9 @@ constexpr Operator kOperators[] = {
     {"less_equal", "X Y", import_binary<apply<Op::LessEqual>>},
     {"less_than", "X Y", import_binary<apply<Op::Less>>},
     {"log", "X", import_primitive<Op::Log>},
+    {"log10", "X", import_unary<log_ten>},
+    {"log1p", "X", import_unary<log_one_plus>},
+    {"log2", "X", import_unary<log_two>},
     {"logical_and", "X Y", import_binary<logical<Op::Both>>},
     {"logical_not", "X", import_unary<logical_not>},
     {"logical_or", "X Y", import_binary<logical<Op::Either>>},

@@ -4,7 +4,9 @@
 
 #include "import/paddle/operators.h"
 #include "ops/arithmetic.h"
+#include "ops/bounds.h"
 #include "ops/composites.h"
+#include "ops/deformable.h"
 #include "ops/grid_sample.h"
 #include "ops/shapes.h"
 #include "ops/windows.h"
@@ -68,6 +70,14 @@ Value import_conv(Call& call) {
   });
 }
 
+Value import_deformable_conv(Call& call) {
+  const Value x = channels_last(call.operand()), filter = call.operand("Filter");
+  const Value mask = call.has_operand("Mask") ? channels_last(call.operand("Mask")) : Value();
+  return channels_first(deformable_conv(x, channels_last(filter), channels_last(call.operand("Offset")), mask,
+                                        window_of(call, x, filter_extent(filter, x)), call.integer("groups", 1),
+                                        call.integer("deformable_groups", 1)));
+}
+
 Value import_conv_transpose(Call& call) {
   return with_channels_last(call, [&](Value x) {
     const Value filter = call.operand("Filter");
@@ -117,10 +127,10 @@ Value sliding_pool(Call& call, Value x, const Integers& extent, bool averages) {
   };
   for (int axis = 0; !partial_windows && axis < window.rank(); ++axis) {
     // Paddle's count of windows rounds towards zero, so the first may overhang by less than a stride.
-    const Size room = room_on(axis);
-    if (room.is_constant() && room.constant() < 0 && -room.constant() < window.strides[axis]) {
-      window.after[axis] = window.after[axis] - room;
-    }
+    const int64_t stride = window.strides[axis];
+    const Size overhang = larger(call.graph(), 0 - room_on(axis), 0);
+    const Size most = extent[axis] - 1 - window.before[axis] - window.after[axis];
+    if (!never_above(call.graph(), most, 0)) window.after[axis] = window.after[axis] + min(overhang, stride - 1);
   }
   if (counts_padding && window.before != window.after) fail("an average that counts uneven padding is not supported");
   const Window padded = partial_windows ? keep_partial_windows(window, extent) : window;
@@ -246,6 +256,7 @@ constexpr Operator kOperators[] = {
     {"conv2d conv3d depthwise_conv2d", "X=Input Filter", import_conv},
     {"conv2d_transpose conv3d_transpose depthwise_conv2d_transpose", "X=Input Filter output_size",
      import_conv_transpose},
+    {"deformable_conv deformable_conv_v1", "X=Input Offset Filter Mask", import_deformable_conv},
     {"grid_sample grid_sampler", "X Grid", import_grid_sample},
     {"pixel_shuffle", "X; factor=upscale_factor", import_blocks<depth_to_space>},
     {"pixel_unshuffle", "X; factor=downscale_factor", import_blocks<space_to_depth>},

@@ -5,6 +5,7 @@
 #include "ops/arithmetic.h"
 #include "ops/indexing.h"
 #include "ops/shapes.h"
+#include "ops/sorting.h"
 
 namespace kiln::paddle {
 namespace {
@@ -12,19 +13,25 @@ namespace {
 /// x[starts:ends:steps], less the axes that a single index picked.
 Value slice_as_asked(Call& call, Value x) {
   const Integers axes = call.integers("axes"), picked = call.integers("decrease_axis");
-  const Shape starts = call.sizes("starts"), ends = call.sizes("ends");
   const Integers steps = call.has("steps") ? call.integers("steps") : Integers(axes.size(), 1);
+  const Values starts = call.entries("starts"), ends = call.entries("ends");
   if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
     fail("the starts, ends, axes and steps differ in length");
   }
   for (size_t index = 0; index < axes.size(); ++index) {
     constexpr int64_t kOpen = std::numeric_limits<int64_t>::max();
-    Size end = ends[index];
+    const bool is_picked = std::ranges::count(picked, axes[index]) > 0;
+    if (is_picked && !known_sizes(starts[index])) {
+      x = gather(x, starts[index], axes[index]);
+      continue;
+    }
+    const Size start = sizes_in(starts[index], "starts").front();
+    Size end = sizes_in(ends[index], "ends").front();
     // x[i] is written as x[i:i + 1], even for -1.
-    if (starts[index] == -1 && end == 0 && std::ranges::count(picked, axes[index]) > 0) end = kOpen;
+    if (start == -1 && end == 0 && is_picked) end = kOpen;
     // Going backwards, Paddle 2 takes -1 for the place before the first.
     if (call.is_legacy() && steps[index] < 0 && end == -1) end = -kOpen;
-    x = slice_clamped(x, axes[index], starts[index], end, steps[index]);
+    x = slice_clamped(x, axes[index], start, end, steps[index]);
   }
   return squeeze(x, picked);
 }
@@ -40,6 +47,70 @@ Value import_set_value(Call& call) {
   if (updates.rank() > places.rank()) updates = squeeze(updates, axes_between(0, updates.rank() - places.rank()));
   const auto flat = [](Value each) { return reshape(each, {each.count()}); };
   return reshape(scatter(flat(x), flat(places), flat(expand(updates, places.shape()))), x.shape());
+}
+
+Value import_index_put(Call& call) {
+  const Value x = call.operand(), value = call.operand("value");
+  Values indices;
+  for (const Value index : call.operands("indices")) {
+    if (index.dtype() != DType::Bool) {
+      indices.push_back(cast(index, DType::I64));
+      continue;
+    }
+    for (const Value row : split(nonzero_coordinates(index), 0, Shape(index.rank(), 1)))
+      indices.push_back(squeeze(row, {0}));
+  }
+  if (std::ssize(indices) > x.rank()) fail("there are {} indices for {}", indices.size(), x.type());
+  Shape shape;
+  for (const Value index : indices) shape = broadcast_shapes(shape, index.shape());
+  for (Value& index : indices) index = unsqueeze(expand(index, shape), {-1});
+  shape.insert(shape.end(), x.shape().begin() + std::ssize(indices), x.shape().end());
+  return scatter_nd(x, concat(indices, -1), expand(value, shape),
+                    call.flag("accumulate") ? std::optional(Op::Add) : std::nullopt);
+}
+
+/// Without "overwrite", a row that is named becomes the sum of its updates.
+Value import_scatter(Call& call) {
+  const Value x = call.operand(), rows = cast(reshape(call.operand("Ids"), {call.operand("Ids").count()}), DType::I64);
+  const Value updates = slice_axis(with_rank(call.operand("Updates"), x.rank()), 0, 0, rows.size(0));
+  if (call.flag("overwrite", true)) return scatter(x, rows, updates);
+  return scatter(scatter(x, rows, expand(scalar(call.graph(), 0, x.dtype()), updates.shape())), rows, updates, Op::Add);
+}
+
+Value import_scatter_nd_add(Call& call) {
+  return scatter_nd(call.operand(), call.operand("Index"), call.operand("Updates"), Op::Add);
+}
+
+Value import_put_along_axis(Call& call) {
+  const auto combine = call.choice<std::optional<Op>>("reduce", {{"assign", {}},
+                                                                 {"add", Op::Add},
+                                                                 {"mul", Op::Multiply},
+                                                                 {"multiply", Op::Multiply},
+                                                                 {"amin", Op::Minimum},
+                                                                 {"amax", Op::Maximum}});
+  if (combine && !call.flag("include_self", true)) fail("include_self=False is not supported");
+  const Value indices = call.operand("Index"), values = call.operand("Value");
+  const Value updates = slice(values, Shape(indices.rank(), 0), Integers(indices.rank(), 1), indices.shape());
+  return scatter_elements(call.operand("Input"), indices, updates, call.integer("axis"), combine);
+}
+
+Values import_top_k(Call& call) {
+  return top_k(call.operand(), call.integer("axis", -1), call.size("k"), call.flag("largest", true));
+}
+
+Values import_argsort(Call& call) {
+  const Value x = call.operand();
+  const int axis = normalize_axis(call.integer("axis", -1), x.rank());
+  return top_k(x, axis, x.size(axis), call.flag("descending"));
+}
+
+Value import_sequence_mask(Call& call) {
+  const Value lengths = cast(call.operand(), DType::I64);
+  Size longest = call.size("maxlen");
+  if (longest.range().high < 0) {
+    longest = sizes_in(reduce(Op::Maximum, reshape(lengths, {lengths.count()}), {0}), "greatest length").front();
+  }
+  return convert(less(iota(call.graph(), longest), unsqueeze(lengths, {-1})), call.dtype());
 }
 
 Value import_gather(Call& call) {
@@ -60,9 +131,7 @@ Value import_embedding(Call& call) {
 
 Value import_one_hot(Call& call) {
   const Value ids = call.is_legacy() && call.type() == "one_hot" ? squeeze(call.operand(), {-1}) : call.operand();
-  const Shape depth = call.sizes("depth");
-  if (depth.size() != 1) fail("the depth must be one number, not {}", bracketed(depth));
-  return convert(one_hot(ids, depth.front(), -1), call.dtype(DType::F32));
+  return convert(one_hot(ids, call.size("depth"), -1), call.dtype(DType::F32));
 }
 
 Value import_triangle(Call& call) {
@@ -76,15 +145,22 @@ Value import_masked_select(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
+    {"argsort", "X", import_argsort},
     {"embedding lookup_table lookup_table_v2", "Ids W", import_embedding},
     {"gather index_select", "X Index axis=Axis=dim", import_gather},
     {"gather_nd", "X Index", [](Call& call) { return gather_nd(call.operand(), call.operand("Index"), 0); }},
+    {"index_put", "X=x indices value", import_index_put},
+    {"index_sample", "X Index", [](Call& call) { return gather_elements(call.operand(), call.operand("Index"), 1); }},
     {"masked_select", "X Mask", import_masked_select},
     {"nonzero where_index", "X=Condition",
      [](Call& call) {
        return transpose(nonzero_coordinates(call.operand()), {1, 0});
      }},
     {"one_hot one_hot_v2", "X depth=depth_tensor", import_one_hot},
+    {"put_along_axis", "Input Index Value; axis=Axis reduce=Reduce include_self=Include_self", import_put_along_axis},
+    {"scatter", "X Ids Updates", import_scatter},
+    {"scatter_nd_add", "X Index Updates", import_scatter_nd_add},
+    {"sequence_mask", "X MaxLenTensor=maxlen; dtype=out_dtype", import_sequence_mask},
     {"set_value",
      "Input starts=StartsTensorList ends=EndsTensorList steps=StepsTensorList; decrease_axis=decrease_axes "
      "values=ValueTensor=fp32_values=int32_values=int64_values=bool_values=fp64_values",
@@ -95,6 +171,7 @@ constexpr Operator kOperators[] = {
      "steps=StridesTensor=StridesTensorList=strides",
      import_slice},
     {"take_along_axis", "Input Index; axis=Axis", import_take_along_axis},
+    {"topk top_k top_k_v2", "X k=K", import_top_k},
     {"tril triu tril_triu", "X", import_triangle},
 };
 

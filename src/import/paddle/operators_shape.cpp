@@ -37,6 +37,19 @@ Value import_arange(Call& call) {
   return arange(call.number("Start", dtype), call.number("End", dtype), call.number("Step", dtype));
 }
 
+Value import_linspace(Call& call) {
+  const Size count = call.size("Num");
+  const Value start = call.number("Start", DType::F64), stop = call.number("Stop", DType::F64);
+  const Value share =
+      cast(iota(call.graph(), count), DType::F64) / size_scalar(call.graph(), max(count - 1, 1), DType::F64);
+  return convert(start + (stop - start) * share, call.dtype());
+}
+
+Value import_eye(Call& call) {
+  const Size rows = call.size("num_rows"), columns = call.size("num_columns");
+  return convert(one_hot(iota(call.graph(), rows), columns == -1 ? rows : columns, -1), call.dtype());
+}
+
 template <DType dtype>
 Value import_shape(Call& call) {
   return sizes(call.graph(), call.operand("Input").shape(), dtype);
@@ -189,6 +202,7 @@ constexpr Operator kOperators[] = {
     {"expand expand_v2", "X Shape=expand_shapes_tensor=shape",
      [](Call& call) { return expand_to(call.operand(), call.sizes("shape")); }},
     {"expand_as expand_as_v2", "X Y", import_expand_as},
+    {"eye", "num_rows num_columns", import_eye},
     {"flatten flatten_contiguous_range", "X", import_flatten},
     {"flatten2 legacy:flatten", "X", import_flatten_to_matrix},
     {"flip", "X", import_flip},
@@ -197,6 +211,7 @@ constexpr Operator kOperators[] = {
     {"full_batch_size_like fill_constant_batch_size_like", "Input; str_value=value", import_full_batch},
     {"full_int_array", "", import_full_int_array},
     {"full_like fill_any_like", "X value", import_full_like},
+    {"linspace", "Start Stop Num", import_linspace},
     {"meshgrid", "X", import_meshgrid},
     {"numel size", "Input", [](Call& call) { return size_scalar(call.graph(), call.operand("Input").count()); }},
     {"pad", "X pad_value", import_pad},

@@ -1,4 +1,5 @@
 // Reads Paddle 3's JSON. Its values become variables, and the operations that only pack and unpack lists disappear.
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -11,7 +12,10 @@ namespace {
 using nlohmann::json;
 
 constexpr int64_t kNewestVersion = 4;
-constexpr int kDeepestNesting = 64;
+
+/// In place by name, but what they update is some state for training, or nothing.
+constexpr std::string_view kSpareTheirOperand[] = {"batch_norm", "share_data", "rnn", "quantize_linear",
+                                                   "dequantize_linear"};
 
 const json& list_at(const json& object, const char* key) {
   const json& list = object.at(key);
@@ -62,26 +66,71 @@ class Reader {
       fail("its format has version {}, but {} is the newest that is supported. Export it with Paddle 3.3 or earlier",
            version, kNewestVersion);
     }
-    read_regions(root.at("program"), program_.operations, 0);
+    read_block(only_block(list_at(root.at("program"), "regions").at(0)), program_.operations, 0);
     extract_ports(program_);
     return std::move(program_);
   }
 
  private:
-  void read_regions(const json& owner, std::vector<Operation>& operations, int depth) {
+  static const json& only_block(const json& region) {
+    if (list_at(region, "blocks").size() != 1) fail("{}", kDamaged);
+    return region.at("blocks").front();
+  }
+
+  /// Gives the variables of its arguments, and those that it yields.
+  std::pair<Names, Names> read_block(const json& source, Block& block, int depth) {
     if (depth > kDeepestNesting) fail("its blocks nest more than {} deep", kDeepestNesting);
-    for (const json& region : list_at(owner, "regions")) {
-      for (const json& block : list_at(region, "blocks")) {
-        for (const json& argument : list_at(block, "args")) define(argument, "#");
-        for (const json& operation : list_at(block, "ops")) read_operation(operation, operations, depth);
+    Names arguments, yielded;
+    for (const json& argument : list_at(source, "args")) arguments.push_back(define(argument, "#").at(0));
+    size_t position = 0;
+    for (const json& operation : list_at(source, "ops")) {
+      if (operation.at("#") == "2.yield") {
+        for (const json& operand : list_at(operation, "I")) yielded.push_back(use(operand).at(0));
+      } else if (std::optional<Operation> read = read_operation(operation, depth)) {
+        block.emplace_back(*std::move(read)).sources = {position};
       }
+      ++position;
     }
+    return {arguments, yielded};
+  }
+
+  /// All the sources are read before any target changes.
+  static void assign(Block& block, const Names& targets, const Names& sources) {
+    if (targets.size() != sources.size()) fail("{}", kDamaged);
+    for (size_t index = 0; index < targets.size(); ++index) {
+      block.push_back(assignment(targets[index] + ".next", sources[index]));
+    }
+    for (const std::string& target : targets) block.push_back(assignment(target, target + ".next"));
+  }
+
+  /// The condition and the arguments become variables that the body assigns, and the results are those.
+  void read_loop(Operation& loop, const json& source, const Names& initial, int depth) {
+    loop.blocks.resize(2);
+    auto [variables, next] = read_block(only_block(source.at("regions").at(0)), loop.blocks[1], depth + 1);
+    const json& results = list_at(source, "O");
+    for (size_t index = 0; index < results.size(); ++index) define(results[index]) = {variables.at(index)};
+    loop.name = format("%{}", results.empty() ? 0 : integer_of(results.front().at("%")));
+    variables.insert(variables.begin(), loop.name + ".condition");
+    assign(loop.blocks[0], variables, initial);
+    assign(loop.blocks[1], variables, next);
+    loop.operands = {{{}, {variables.front()}}};
+  }
+
+  /// Each region assigns what it yields to the results.
+  void read_regions(Operation& operation, const json& source, int depth) {
+    for (const json& region : list_at(source, "regions")) {
+      Block& block = operation.blocks.emplace_back();
+      if (list_at(region, "blocks").empty()) continue;
+      const Names yielded = read_block(only_block(region), block, depth + 1).second;
+      if (operation.type == "if") assign(block, operation.results, yielded);
+    }
+    if (operation.type == "if") operation.results.clear();
   }
 
   /// Gives a value its variables: one for each item, if it is a list.
   Names& define(const json& value, const char* key = "%") {
     const int64_t id = integer_of(value.at(key));
-    const auto [entry, is_new] = values_.try_emplace(id);
+    const auto [entry, is_new] = program_.values.try_emplace(id);
     if (!is_new && id != 0) fail("%{} is defined twice", id);
     const auto add = [&, &names = entry->second](const std::string& name, const json& type) {
       program_.declarations[name] = parse_type(type);
@@ -98,15 +147,21 @@ class Reader {
   Names use(const json& operand) const {
     const int64_t id = integer_of(operand.at("%"));
     if (id == 0) return {};
-    if (!values_.contains(id)) fail("%{} is used before it is defined", id);
-    return values_.at(id);
+    if (!program_.values.contains(id)) fail("%{} is used before it is defined", id);
+    return program_.values.at(id);
   }
 
-  void read_operation(const json& source, std::vector<Operation>& operations, int depth) {
+  std::optional<Operation> read_operation(const json& source, int depth) {
     const std::string tag = source.at("#").get<std::string>();
     if (tag == "p") {
-      program_.parameters[source.at("A").at(3).get<std::string>()] = define(source.at("O")).at(0);
-      return;
+      Names& variables = define(source.at("O"));
+      // The dropout state of a recurrent layer may have no stored value, or the name of another's.
+      if (source.contains("OA") && source.at("OA").at(0) == 0) {
+        return Operation{
+            "full", variables.at(0), {}, variables, {{"value", 0.0}, {"shape", Integers{0}}, {"dtype", "uint8"}}};
+      }
+      variables = {program_.parameters.emplace(source.at("A").at(3), variables.at(0)).first->second};
+      return std::nullopt;
     }
     Operation operation{tag.starts_with("1.") ? tag.substr(2) : tag};
     Names used;
@@ -124,11 +179,15 @@ class Reader {
       for (size_t index = 0; index < results.size(); ++index) define(results[index]) = {used.at(index)};
     } else if (tag == "0.slice") {
       define(results.at(0)) = {used.at(std::get<int64_t>(operation.attributes.at("index")))};
-    } else if (tag != "2.yield") {
+    } else if (tag == "1.while") {
+      read_loop(operation, source, used, depth);
+      return operation;
+    } else {
       define_results(operation, results);
-      if (source.contains("regions")) read_regions(source, depth == 0 ? operation.nested : operations, depth + 1);
-      operations.push_back(std::move(operation));
+      if (source.contains("regions")) read_regions(operation, source, depth);
+      return operation;
     }
+    return std::nullopt;
   }
 
   void define_results(Operation& operation, const json& results) {
@@ -138,8 +197,7 @@ class Reader {
       Names& variables = define(result);
       if (operation.results.empty()) {
         operation.name = format("%{}", integer_of(result.at("%")));
-        // What a batch norm updates is its statistics, and only in training.
-        if (is_in_place && operation.type != "batch_norm" && operation.type != "share_data") {
+        if (is_in_place && std::ranges::count(kSpareTheirOperand, operation.type) == 0) {
           variables = operation.operands.at(operation.type == "assign_out" ? 1 : 0).variables;
         }
       }
@@ -148,7 +206,6 @@ class Reader {
   }
 
   Program program_;
-  std::map<int64_t, Names> values_;
 };
 
 }  // namespace

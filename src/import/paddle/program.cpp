@@ -30,6 +30,22 @@ Setting list_of(const std::vector<Setting>& items) {
   return integers.size() == reals.size() ? Setting(integers) : Setting(reals);
 }
 
+Operation assignment(const std::string& target, const std::string& source) {
+  return {.type = "assign", .name = target, .operands = {{"X", {source}}}, .results = {target}};
+}
+
+void for_each_within(const Operation& operation, const std::function<void(const Operation&)>& visit) {
+  visit(operation);
+  for (const Block& block : operation.blocks) {
+    for (const Operation& inner : block) for_each_within(inner, visit);
+  }
+}
+
+Declaration declaration_of(const Program& program, const std::string& variable) {
+  const auto found = program.declarations.find(variable);
+  return found == program.declarations.end() ? Declaration() : found->second;
+}
+
 void extract_ports(Program& program) {
   std::multimap<int64_t, Port> inputs, outputs;  // By column, then in the order of the file.
   std::erase_if(program.operations, [&](const Operation& operation) {

@@ -1,6 +1,7 @@
 // A Paddle program, in the one form that both of its file formats are read into.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -25,13 +26,21 @@ struct Slot {
   Names variables;
 };
 
+struct Operation;
+/// It has no arguments or results: it reads and assigns the variables around it.
+using Block = std::vector<Operation>;
+
 struct Operation {
   std::string type;
   std::string name;  ///< For messages.
   std::vector<Slot> operands;
   Names results;  ///< The main ones first, then by-products such as a dropout's mask.
   std::map<std::string, Setting, std::less<>> attributes;
-  std::vector<Operation> nested;  ///< What the blocks of control flow hold, at any depth.
+  /// An "if" has its two branches. A "while" has what runs once before it, then its body, which assigns the condition
+  /// again. For both, the condition is the first operand.
+  std::vector<Block> blocks;
+  /// The positions, in its block of the file, of the operations that it stands for.
+  std::vector<size_t> sources;
 };
 
 struct Declaration {
@@ -52,14 +61,21 @@ struct Program {
   std::vector<Port> outputs;
   std::map<std::string, std::string> parameters;  ///< Variables by name, which is their order in the weights' file.
   std::map<std::string, Declaration> declarations;
-  std::vector<Operation> operations;
+  Block operations;
+  std::map<int64_t, Names> values;  ///< The variables of each of PIR's values.
 };
+
+inline constexpr int kDeepestNesting = 16;
 
 inline constexpr std::string_view kDamaged =
     "it is not a Paddle inference model, or is truncated or damaged. Export or copy it again";
 
 /// Integers if all the items are, else Reals. Empty unless they are numbers.
 Setting list_of(const std::vector<Setting>& items);
+Operation assignment(const std::string& target, const std::string& source);
+/// Visits an operation and all that its blocks hold.
+void for_each_within(const Operation& operation, const std::function<void(const Operation&)>& visit);
+Declaration declaration_of(const Program& program, const std::string& variable);
 /// Turns the operations that feed and fetch into the program's inputs and outputs.
 void extract_ports(Program& program);
 

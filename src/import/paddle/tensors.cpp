@@ -1,7 +1,11 @@
 #include "import/paddle/tensors.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
+#include <deque>
 #include <filesystem>
+#include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
 #include "import/protobuf.h"
@@ -9,12 +13,6 @@
 
 namespace kiln::paddle {
 namespace {
-
-struct ElementType {
-  int64_t code;
-  std::string_view name;
-  DType dtype;
-};
 
 constexpr ElementType kElementTypes[] = {
     {0, "bool", DType::Bool},   {1, "int16", DType::I16},      {2, "int32", DType::I32},   {3, "int64", DType::I64},
@@ -73,20 +71,39 @@ std::optional<DType> find_dtype(const Setting& spelling) {
   return std::nullopt;
 }
 
+const ElementType& element_type(DType dtype) { return *std::ranges::find(kElementTypes, dtype, &ElementType::dtype); }
+
+void write_parameters(const std::string& path, const Program& program, const Parameters& tensors) {
+  std::deque<std::string> headers;
+  std::vector<std::string_view> pieces;
+  for (const auto& [name, variable] : program.parameters) {
+    const Tensor& tensor = tensors.at(variable);
+    std::string description;
+    protozero::pbf_writer writer(description);
+    writer.add_int64(1, element_type(tensor.dtype()).code);
+    for (const int64_t size : tensor.shape()) writer.add_int64(2, size);
+    const std::array<uint32_t, 5> numbers{0, 0, 0, 0, static_cast<uint32_t>(description.size())};
+    pieces.push_back(headers.emplace_back(reinterpret_cast<const char*>(numbers.data()), sizeof(numbers)) +=
+                     description);
+    pieces.emplace_back(static_cast<const char*>(tensor.data()), tensor.count() * byte_size(tensor.dtype()));
+  }
+  write_file(path, pieces);
+}
+
 Declaration parse_tensor_description(std::string_view bytes) try {
   return {find_dtype(protobuf::find_integer(bytes, 1).value_or(-1)), protobuf::find_integers(bytes, 2)};
 } catch (const protozero::exception&) {
   fail("the description of a tensor is damaged");
 }
 
-std::map<std::string, Tensor> read_parameters(const std::string& path, const Program& program) {
+Parameters read_parameters(const std::string& path, const Program& program) {
   if (program.parameters.empty()) return {};
   if (!std::filesystem::exists(path)) fail("{} is missing. Put it beside the model", path);
   const MappedFile file(path);
   refuse_lfs_pointer(file, path);
   try {
     Records records(file);
-    std::map<std::string, Tensor> tensors;
+    Parameters tensors;
     for (const auto& [name, variable] : program.parameters) {
       const Tensor& tensor = tensors[variable] = records.next();
       const Declaration& declared = program.declarations.at(variable);
