@@ -19,6 +19,8 @@ constexpr double kMaskMagnitude = 1e4;
 constexpr int64_t kBigTable = 1 << 16;
 /// A product no deeper than this is an outer product or a change of coordinates, such as positions times frequencies.
 constexpr int64_t kShallowDepth = 4;
+/// A tap this large costs four of the eleven bits that its operands have in f16.
+constexpr double kSteepTap = 16;
 
 bool is_product(Op op) { return op == Op::MatMul || op == Op::Conv || op == Op::ConvTranspose || op == Op::Attention; }
 
@@ -133,6 +135,12 @@ Storage::Facts Storage::infer_product(const Node& node, Source source) const {
                                                : magnitude_of(operand) == Magnitude::Huge;
     if (is_huge) return {Source::Data, Magnitude::Huge};
     if (operand.is_constant() && !fits(operand)) return {Source::Data, Magnitude::Grown};
+  }
+  // A batch norm that is folded into a depthwise filter blows up a channel that hardly varies, and its rounding with
+  // it.
+  if (node.op() == Op::Conv && node.input(1).size(-1) == 1 && node.input(1).is_constant() && narrow_ == DType::F16 &&
+      largest(node.input(1), kSteepTap) >= kSteepTap) {
+    return {Source::Data};
   }
   // The filter bank of a log spectrogram: its quiet bins are what is left when loud ones cancel.
   if (source != Source::Rounded && under_logarithms_.contains(node.output())) return {source};
