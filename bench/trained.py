@@ -1,4 +1,4 @@
-"""Times trained models and recurrent layers beside ONNX Runtime on the CPU, and checks each against its source first."""
+"""Times trained models and recurrent layers beside ONNX Runtime on the CPU, and checks each against its source."""
 
 import argparse
 import os

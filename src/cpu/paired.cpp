@@ -215,6 +215,9 @@ bool try_paired_product(Builder& builder, const Node& node, const Tensor& weight
       std::min(columns, cut.band_panels * kPairedColumns) < kFewestColumns)
     return false;
 
+  // A network that makes a waveform turns rounding errors into errors of phase, a hundred times as large.
+  if (node.op() == Op::Conv && node.output().rank() == 3) return false;
+
   const auto slabs = std::make_shared<std::vector<Slab>>();
   const int64_t slab_depth = round_up(ceil_divide(depth, ceil_divide(depth, kPairedDepth)), 3);
   for (int64_t first = 0; first < depth; first += slab_depth) {
