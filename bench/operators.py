@@ -30,7 +30,7 @@ def boxes(count: int) -> NDArray[Any]:
 def cases() -> dict[str, tuple[str, dict[str, NDArray[Any]], dict[str, Any]]]:
     """The node, its inputs and its constants."""
     top_k, suppress = "y, i = TopK(x, k)", "y = NonMaxSuppression(b, s, limit, overlap, least)"
-    limits = {"limit": [10_000], "overlap": np.float32([0.5]), "least": np.float32([0.25])}
+    limits = {"limit": [10_000], "overlap": np.float32(0.5), "least": np.float32(0.25)}
     stft, audio = "y = STFT(x, step, window)", {"x": normal(1, 480_000, 1)}
     return {
         "TopK, 50 of 50,000": (top_k, {"x": normal(1, 50_000)}, {"k": [50]}),

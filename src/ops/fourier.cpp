@@ -47,7 +47,7 @@ Value direct(Value x, const Size& bins, int sign) {
 /// Cooley and Tukey's split, for a length that is the product of the factors.
 Value factored(Value x, std::span<const Size> factors, int sign) {
   if (factors.size() == 1) return direct(x, factors[0], sign);
-  const Size rows = x.size(0), radix = factors[0], rest = product(factors.subspan(1));
+  const Size &rows = x.size(0), &radix = factors[0], rest = product(factors.subspan(1));
   const Value columns = merge_axes(move_axis(split_axis(x, 2, {radix, rest}), 3, 1), 0, 2);
   const Value twiddles = roots(outer_steps(x.graph(), rest, radix), radix * rest, sign, x.dtype());
   const Value turned = complex_product(split_axis(direct(columns, radix, sign), 0, {rows, rest}), twiddles);

@@ -116,11 +116,18 @@ class Outliner {
     return nodes;
   }
 
+  /// The stored form of a value that is read, unless that lives only inside the region that widens it.
+  Value source_of(Value value) const {
+    const Value form = stored_form(value, target_.storage);
+    const bool is_stored = partition_.homes.contains(form) || form.op() == Op::Input || form.is_constant();
+    return is_stored ? form : without_reshapes(value);
+  }
+
   Value read(Draft& draft, Stored stored) {
     const auto found = std::find(draft.reads.begin(), draft.reads.end(), stored);
     if (found != draft.reads.end()) return draft.body->inputs()[found - draft.reads.begin()];
     draft.reads.push_back(stored);
-    ask_for({stored_form(stored.value, target_.storage), stored.dtype});
+    ask_for({source_of(stored.value), stored.dtype});
     return draft.body->add_input({}, stored.value.type());
   }
 
@@ -198,7 +205,7 @@ class Outliner {
     if (draft.writes.empty()) return;
     Values inputs;
     for (const auto& [value, dtype] : draft.reads) {
-      inputs.push_back(alias(in_memory({stored_form(value, target_.storage), dtype}), value.shape()));
+      inputs.push_back(alias(in_memory({source_of(value), dtype}), value.shape()));
     }
     std::vector<DType> dtypes;
     for (const Stored& stored : draft.writes) dtypes.push_back(stored.dtype);

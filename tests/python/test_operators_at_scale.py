@@ -73,7 +73,8 @@ def test_transforms_a_long_signal(declared, length, build, random):
 def test_random_numbers_have_their_distributions(build):
     engine = build(
         """g (float[N] p, float[1,3] logits) => (u, v, n, b, c, d) <float ratio = {0.25}, bool yes = {1}> {
-            u = RandomUniformLike<seed=1.0, low=2.0, high=4.0>(p) v = RandomUniform<seed=2.0, shape=[100000], dtype=11>()
+            u = RandomUniformLike<seed=1.0, low=2.0, high=4.0>(p)
+            v = RandomUniform<seed=2.0, shape=[100000], dtype=11>()
             n = RandomNormalLike<seed=3.0, mean=1.0, scale=3.0>(p) b = Bernoulli<seed=4.0>(p)
             c = Multinomial<seed=5.0, sample_size=100000>(logits) d = Dropout<seed=6>(p, ratio, yes) }"""
     )

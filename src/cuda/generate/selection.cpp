@@ -27,8 +27,8 @@ Geometry striding(int64_t work, int threads) {
 }
 
 /// `plan` is given the largest that each of `sizes` can be.
-Candidates one_candidate(const Problem& problem, std::vector<Kernel> kernels, Shape sizes,
-                         std::function<Invocation(const Integers&)> plan) {
+Candidates one_candidate(const Problem& problem, std::vector<Kernel> kernels, const Shape& sizes,
+                         const std::function<Invocation(const Integers&)>& plan) {
   const bool wide = !fits_32_bits(problem.region, problem.sizes);
   Candidate candidate{wide ? "selection:wide" : "selection", std::move(kernels)};
   candidate.bind = [=, region = &problem.region](const Bindings& bindings) -> std::optional<Invocation> {
