@@ -46,9 +46,10 @@ void time_transfers(const Session& session, const Settings& settings, Json& time
 
 void print_times(const Json& result, const Session& session) {
   for (const HostArray& input : session.inputs) fmt::print("{} {}\n", input.name, type_of(input.view()));
-  fmt::print("{:.1f} runs a second on {} in {}, over {} runs on {} stream{}\n\n{:<16}", result["throughput"].get<double>(),
-             session.engine.device(), session.engine.precision(), result["runs"].get<int>(),
-             result["streams"].get<int>(), result["streams"] == 1 ? "" : "s", "milliseconds");
+  fmt::print("{:.1f} runs a second on {} in {}, over {} runs on {} stream{}\n\n{:<16}",
+             result["throughput"].get<double>(), session.engine.device(), session.engine.precision(),
+             result["runs"].get<int>(), result["streams"].get<int>(), result["streams"] == 1 ? "" : "s",
+             "milliseconds");
   for (const auto& column : result["times_ms"]["latency"].items()) fmt::print(" {:>10}", column.key());
   for (const auto& row : result["times_ms"].items()) {
     std::string label = row.key();
@@ -80,7 +81,8 @@ void print_profile(const Json& result) {
                per_time("bytes", 1e-6), per_time("memory_floor_ms", 100), cost["operations"].get<double>() / 1e6,
                per_time("operations", 1e-6), per_time("arithmetic_floor_ms", 100));
   };
-  fmt::print("\n\n step         us     %        MB    GB/s  limit      MFLOP  GFLOP/s  limit  type  method: work -> result");
+  fmt::print(
+      "\n\n step         us     %        MB    GB/s  limit      MFLOP  GFLOP/s  limit  type  method: work -> result");
   for (int number = 0; const Json& step : result["steps"]) {
     print_cost(std::to_string(number++), step);
     const auto text = [&](const char* key) { return step[key].get<std::string>(); };
@@ -112,7 +114,11 @@ Json exported_profile(const Json& steps) {
   for (const Json& step : steps) {
     const double time = step["ms"];
     const std::string name = step["origin"].get<std::string>() + ": " + step["summary"].get<std::string>();
-    list.push_back({{"name", name}, {"timeMs", time}, {"averageMs", time}, {"medianMs", time}, {"percentage", 100 * time / total}});
+    list.push_back({{"name", name},
+                    {"timeMs", time},
+                    {"averageMs", time},
+                    {"medianMs", time},
+                    {"percentage", 100 * time / total}});
   }
   return list;
 }
@@ -124,9 +130,23 @@ Json exported_outputs(const Session& session) {
     Json values = Json::array();
     for (size_t index = 0; index < element_count(array.view()); ++index)
       std::visit([&](auto value) { values.push_back(value); }, array.element(index));
-    list.push_back({{"name", array.name}, {"dimensions", fmt::format("{}", fmt::join(array.shape, "x"))}, {"values", values}});
+    list.push_back(
+        {{"name", array.name}, {"dimensions", fmt::format("{}", fmt::join(array.shape, "x"))}, {"values", values}});
   }
   return list;
+}
+
+/// An engine that is only timed needs no good scales, so its own inputs will do to calibrate it.
+Session open_for_timing(const Settings& settings) try { return Session(settings); } catch (const Error&) {
+  const bool is_quantized = settings.precision == "int8" || settings.precision == "fp8";
+  if (!is_quantized || !settings.output.empty() || !settings.samples.empty() || !settings.calibration_table.empty())
+    throw;
+  Settings plain = settings;
+  plain.precision.clear();
+  Session probe(plain);
+  probe.make_up_inputs(plain);
+  fmt::print(stderr, "tensorkiln: warning: with no --samples, it is calibrated on the inputs that are timed\n");
+  return Session(settings, views_of(probe.inputs));
 }
 
 Json measure(const Session& session, const Settings& settings) {
@@ -154,18 +174,20 @@ Json measure(const Session& session, const Settings& settings) {
       write_file(settings.profile_file, to_text(exported_profile(report["steps"])), settings);
   }
   if (settings.prints_outputs) result["outputs"] = exported_outputs(session);
-  if (!settings.outputs_file.empty()) write_file(settings.outputs_file, to_text(exported_outputs(session), -1), settings);
+  if (!settings.outputs_file.empty())
+    write_file(settings.outputs_file, to_text(exported_outputs(session), -1), settings);
   return result;
 }
 
 }  // namespace
 
 void bench(const Settings& settings) {
-  for (const std::string& path : {settings.times_file, settings.profile_file, settings.steps_file, settings.outputs_file}) {
+  for (const std::string& path :
+       {settings.times_file, settings.profile_file, settings.steps_file, settings.outputs_file}) {
     if (!path.empty()) check_writable(path, settings);
   }
   if (!settings.output.empty()) check_engine_path(settings.output, settings);
-  Session session(settings);
+  Session session = open_for_timing(settings);
   const Engine& engine = session.engine;
   if (!settings.output.empty()) engine.save(settings.output);
   export_steps(engine, settings);

@@ -21,6 +21,7 @@ struct Settings {
   std::string device = "auto";
   std::string precision;
   std::vector<std::map<std::string, ShapeRange>> profiles;
+  std::string signature, tags;
   int threads = 0;
   std::optional<std::string> cache_dir;
 

@@ -24,11 +24,17 @@ CLI::App& add_command(CLI::App& app, Settings& settings, const char* name, void 
   add_shared(command, settings);
   command.add_option("-p,--precision", settings.precision,
                      "fp32, tf32, fp16, bf16, int8, fp8 or auto; by default an engine's own, else fp32");
-  command.add_option("--samples", settings.samples, "NAME=FOLDER of .npy files, for int8, fp8 and auto; once for each input")->allow_extra_args(false);
-  command.add_option("--keep-fp32", settings.keep_fp32, "A node's name, a pattern with *, or op:Conv; repeatable")->allow_extra_args(false);
-  command.add_option("--tolerance", settings.tolerance, "The relative error allowed, for auto and for verify")->check(CLI::PositiveNumber.description(""));
+  command
+      .add_option("--samples", settings.samples,
+                  "NAME=FOLDER of .npy files, for int8, fp8 and auto; once for each input")
+      ->allow_extra_args(false);
+  command.add_option("--keep-fp32", settings.keep_fp32, "A node's name, a pattern with *, or op:Conv; repeatable")
+      ->allow_extra_args(false);
+  command.add_option("--tolerance", settings.tolerance, "The relative error allowed, for auto and for verify")
+      ->check(CLI::PositiveNumber.description(""));
   command.add_option("--calibration", settings.calibration, "minmax (the default), entropy or percentile[:99.99]");
-  command.add_option("--calibration-table", settings.calibration_table, "Written after calibrating, or read in its place");
+  command.add_option("--calibration-table", settings.calibration_table,
+                     "Written after calibrating, or read in its place");
   const auto add_shapes = [&settings](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) add_shape(text, settings);
   };
@@ -47,6 +53,8 @@ CLI::App& add_command(CLI::App& app, Settings& settings, const char* name, void 
       .add_option_function<std::vector<std::string>>("--operators", load_operators,
                                                      "A shared library of custom operators; repeatable")
       ->allow_extra_args(false);
+  command.add_option("--signature", settings.signature, "Of a SavedModel; by default the one that serves");
+  command.add_option("--tags", settings.tags, "Of a SavedModel, with commas; by default serve");
   command.add_flag("-q,--quiet", settings.quiet, "Log only warnings");
   command.add_flag("-v,--verbose", settings.verbose, "Log everything");
   return command;
@@ -99,7 +107,8 @@ void add_commands(CLI::App& app, Settings& settings) {
   add_inputs(inspecting, settings);
   inspecting.footer("Example: tensorkiln inspect model.onnx -p fp16 --html report.html");
 
-  CLI::App& verifying = add_command(app, settings, "verify", verify, "Compare with the reference, on made-up inputs where none are given");
+  CLI::App& verifying = add_command(app, settings, "verify", verify,
+                                    "Compare with the reference, on made-up inputs where none are given");
   add_inputs(verifying, settings);
   verifying.footer("Example: tensorkiln verify model.onnx -p fp16 -i x=pictures.npy");
 

@@ -36,8 +36,8 @@ void read_raw(const std::string& path, HostArray& array) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
   if (!error && size != array.bytes.size()) {
-    throw Error(fmt::format("{} has {} bytes, but input \"{}\" takes {} as {}. Give its shape with --shapes", path, size,
-                            array.name, array.bytes.size(), type_of(array.view())));
+    throw Error(fmt::format("{} has {} bytes, but input \"{}\" takes {} as {}. Give its shape with --shapes", path,
+                            size, array.name, array.bytes.size(), type_of(array.view())));
   }
   if (error || !std::ifstream(path, std::ios::binary).read(array.bytes.data(), std::ssize(array.bytes)))
     throw Error(fmt::format("cannot read {}: {}", path, error ? error.message() : std::strerror(errno)));
@@ -58,26 +58,31 @@ void print_log(void* least, kiln_severity severity, const char* message) {
   fmt::print(stderr, "tensorkiln: {}{}\n", severity == KILN_WARNING ? "warning: " : "", message);
 }
 
-Engine open_engine(const Settings& settings) {
+Engine open_engine(const Settings& settings, const std::vector<Array>& calibration_sample) {
   static kiln_severity least = settings.quiet ? KILN_WARNING : settings.verbose ? KILN_DEBUG : KILN_PROGRESS;
   std::vector<std::vector<kiln_shape_range>> ranges;
   std::vector<kiln_profile> profiles;
   for (const auto& profile : settings.profiles) {
     auto& listed = ranges.emplace_back();
     for (const auto& [name, range] : profile) {
-      listed.push_back({name.c_str(), range.optimum.size(), range.minimum.data(), range.optimum.data(), range.maximum.data()});
+      listed.push_back(
+          {name.c_str(), range.optimum.size(), range.minimum.data(), range.optimum.data(), range.maximum.data()});
     }
     profiles.push_back({listed.data(), listed.size()});
   }
   Options options{.device = settings.device.c_str(),
-                                         .precision = settings.precision.empty() ? nullptr : settings.precision.c_str(),
-                                         .profiles = profiles.data(),
-                                         .profile_count = profiles.size(),
-                                         .threads = settings.threads,
-                                         .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
-                                         .log = print_log,
-                                         .log_user = &least};
+                  .precision = settings.precision.empty() ? nullptr : settings.precision.c_str(),
+                  .profiles = profiles.data(),
+                  .profile_count = profiles.size(),
+                  .threads = settings.threads,
+                  .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
+                  .log = print_log,
+                  .log_user = &least};
   PrecisionOptions precision(settings, options);  // NOLINT(misc-const-correctness): its stream of samples changes it.
+  if (!settings.signature.empty()) options.signature = settings.signature.c_str();
+  if (!settings.tags.empty()) options.tags = settings.tags.c_str();
+  const kiln_sample sample{calibration_sample.data(), calibration_sample.size()};
+  if (sample.input_count > 0) options.samples = &sample, options.sample_count = 1;
   try {
     return Engine::compile(settings.path, options);
   } catch (const Error&) {
@@ -95,7 +100,8 @@ NamedFile parse_input(const std::string& argument) {
                                  : NamedFile{argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
-Session::Session(const Settings& settings) : inputs(read_inputs(settings.inputs)), engine(open_engine(settings)) {
+Session::Session(const Settings& settings, const std::vector<Array>& calibration_sample)
+    : inputs(read_inputs(settings.inputs)), engine(open_engine(settings, calibration_sample)) {
   const auto is_open = [&](const Port& port) { return std::ranges::count(inputs, port.name, &HostArray::name) == 0; };
   const std::span<const Port> ports = engine.inputs();
   for (HostArray& input : inputs) {
@@ -120,7 +126,9 @@ void Session::make_up_inputs(const Settings& settings) {
   for (const Port& port : engine.inputs()) {
     if (std::ranges::count(inputs, port.name, &HostArray::name) > 0) continue;
     const auto shape = settings.run_shapes.find(port.name);
-    inputs.push_back({port.name, port.dtype, shape == settings.run_shapes.end() ? Sizes(port.optimum, port.optimum + port.rank) : shape->second});
+    inputs.push_back(
+        {port.name, port.dtype,
+         shape == settings.run_shapes.end() ? Sizes(port.optimum, port.optimum + port.rank) : shape->second});
   }
   for (HostArray& input : std::span(inputs).subspan(given)) {
     double bytes = static_cast<double>(kiln_dtype_size(input.dtype));

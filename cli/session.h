@@ -16,7 +16,7 @@ NamedFile parse_input(const std::string& argument);
 /// The engine and the input files that a command line names.
 struct Session {
   /// An input file with no name takes that of the engine's input at its position.
-  explicit Session(const Settings& settings);
+  explicit Session(const Settings& settings, const std::vector<Array>& calibration_sample = {});
   /// Adds the inputs that are still missing, from raw files or made up.
   void make_up_inputs(const Settings& settings);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <fstream>
 #include <functional>
 #include <set>
 #include <tensorkiln/tensorkiln.hpp>
@@ -16,7 +17,7 @@ namespace kiln::cli {
 const char* const kTrtexecHelp = R"(Flags of trtexec, written --flag=value:
   Model      --onnx --loadEngine --saveEngine --skipInference
   Shapes     --minShapes --optShapes --maxShapes --shapes (each NAME:8x128,...) --profile=N --useProfile
-  Precision  --fp16 --bf16 --int8 --fp8 --best --noTF32 --layerPrecisions
+  Precision  --fp16 --bf16 --int8 --fp8 --best --noTF32 --calib --layerPrecisions
   Running    --warmUp --duration --iterations --infStreams --device=N --loadInputs
              --includeDataTransfers --noDataTransfers
   Results    --percentile --dumpProfile --dumpOutput --dumpLayerInfo
@@ -35,7 +36,6 @@ constexpr std::string_view kWithoutEffect =
     " useSpinWait vc versionCompatible workspace ";
 
 const std::map<std::string_view, std::string_view> kRefused{
-    {"calib", "TensorRT's calibration caches hold the scales of its own layers. Give typical inputs with --loadInputs"},
     {"dynamicPlugins", "TensorRT's plugins cannot be loaded"},
     {"int4", "there is no 4-bit precision"},
     {"plugins", "TensorRT's plugins cannot be loaded"},
@@ -174,6 +174,22 @@ class Translator {
     }
   }
 
+  void set_table(const std::string& path) {
+    if (std::string start; std::ifstream(path) >> start && start.starts_with("TRT-"))
+      throw Error("this is TensorRT's cache, with the scales of its own layers. Calibrate again with --samples");
+    settings_.calibration_table = path;
+  }
+
+  void pin_layers(const std::string& value) {
+    for (const auto& [name, precision] : to_pairs(value)) {
+      if (precision == "fp32") {
+        settings_.keep_fp32.push_back(name);
+      } else {
+        ignored_.push_back(fmt::format("--layerPrecisions={}:{}", name, precision));
+      }
+    }
+  }
+
   void set_percentiles(const std::string& value) {
     settings_.percentiles.clear();
     for (const std::string& each : split(value, ',')) settings_.percentiles.push_back(to_number(each, 0, 100));
@@ -208,6 +224,8 @@ class Translator {
       {"profile", [this](Text value) { profile_ = to_count(value, 0, 1000); }},
       {"useProfile", [this](Text value) { used_profile_ = to_count(value, 0, 1000); }},
       {"device", [this](Text value) { settings_.device = "cuda:" + value; }},
+      {"calib", [this](Text value) { set_table(value); }},
+      {"layerPrecisions", [this](Text value) { pin_layers(value); }},
       {"loadInputs", [this](Text value) { load_inputs(value); }},
       {"warmUp", [this](Text value) { settings_.warmup_ms = to_number(value, 0, 1e8); }},
       {"iterations", [this](Text value) { set_iterations(value); }},

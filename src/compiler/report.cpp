@@ -191,10 +191,11 @@ class Reporter {
       const Node& producer = stored(input).producer();
       if (input.is_constant()) weight_bytes += bytes_of(input);
       if (numbers_.contains(&producer)) earlier.insert(numbers_.at(&producer));
-      if (producer.op() == Op::Input) inputs.insert(producer.attributes().text("name"));
+      // The inputs of a stage or of a loop's body have no names.
+      if (producer.op() == Op::Input && !producer.attributes().text("name").empty()) inputs.insert(producer.attributes().text("name"));
     }
     for (const auto& [name, value] : node.graph().outputs()) {
-      if (&stored(value).producer() == &node) outputs.push_back(name);
+      if (&stored(value).producer() == &node && !name.empty()) outputs.push_back(name);
     }
     step.update({{"reads", earlier}, {"inputs", inputs}, {"outputs", outputs}, {"weight_bytes", weight_bytes}});
   }

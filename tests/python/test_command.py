@@ -127,6 +127,15 @@ def test_lines_of_trtexec_can_be_pasted(model, device, tmp_path):
     assert files["output"][0] == {"name": "y", "dimensions": "5x2", "values": dense(rows(5)).ravel().tolist()}
 
 
+def test_int8_is_timed_without_samples_but_never_saved(model, device):
+    line = f"--onnx={model} --int8 --fp16 --warmUp=0 -n1 -d {device}".split()
+    assert " in int8" in run_command(*line).stdout
+    assert "samples" in run_command(*line, "--saveEngine=a.kiln", check=False).stderr
+    Path("cache").write_text("TRT-8601-EntropyCalibration2\nx: 3c010a14\n")
+    assert "TensorRT's cache" in run_command(*line, "--calib=cache", check=False).stderr
+    assert not Path("a.kiln").exists()
+
+
 @pytest.mark.parametrize("x", [np.float16([-1.5, 6e-8, 65504]), np.int8([-128, 5]), np.uint64([2**64 - 1])])
 def test_dumped_outputs_are_exact(save_model, tmp_path, x):
     np.save(tmp_path / "x.npy", x)

@@ -42,7 +42,7 @@ class Refusal(Exception):
 
 @functools.cache
 def _registry() -> Any:
-    return _registration.ONNXRegistry.from_torchlib()
+    return _registration.ONNXRegistry.from_torchlib(opset_version=20)  # The first with Gelu.
 
 
 @contextlib.contextmanager

@@ -29,7 +29,11 @@ def with_engines(
             constants[node] = attribute
     device = device_of(module.graph)
 
-    refused = {node: why for node in nodes if node.op == "call_function" and (why := _objection(node, device))}
+    refused = {node: why for node in nodes if node.op == "call_function" and (why := _objection(node))}
+    # What has no stage may be anywhere: a literal number is a tensor on the CPU, whatever it is used with.
+    for node in _assign_stages(nodes, constants, set(refused))[0]:
+        if node.op == "call_function" and any(tensor.device != device for tensor in tensors_of(node)):
+            refused.setdefault(node, f"it is not on {device}")
     views = _shared_views(module.graph)
     built: dict[tuple[fx.Node, ...], Segment] = {}
     while True:
@@ -52,7 +56,7 @@ def with_engines(
     return fx.GraphModule(module, _splice(nodes, stages, segments)).forward
 
 
-def _objection(node: fx.Node, device: torch.device) -> str | None:
+def _objection(node: fx.Node) -> str | None:
     """Why a node must stay in PyTorch, as far as can be told without converting it."""
     if has_effects(node):
         return "it draws random numbers" if is_random(node) else "it has side effects"
@@ -68,8 +72,6 @@ def _objection(node: fx.Node, device: torch.device) -> str | None:
             return f"engines have no {tensor.dtype if tensor.layout == torch.strided else tensor.layout} tensors"
         if free_unbacked_symbols(tensor):
             return "a size depends on data"
-    if any(tensor.device != device for tensor in tensors_of(node)):
-        return f"it is not on {device}"
     for operand in operands:
         if not tensors_of(operand) and not (is_size(operand) and _is_made_of_sizes(value_of(operand))):
             return "it takes a number that changes from call to call"

@@ -18,7 +18,7 @@ from . import _onnx
 from ._nodes import log, memory_order, tensors_of, value_of
 
 _CARRIER: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
-_PRODUCTS = re.compile(r"conv|linear|mm$|matmul|attention|einsum|lstm|gru")
+_PRODUCTS = re.compile(r"conv(?!ert)|linear|mm$|matmul|attention|einsum|lstm|gru")
 
 
 class Sizes:
