@@ -35,7 +35,7 @@ def _conv3d() -> Network:
 
 def _lstm() -> Network:
     frames = keras.Input((None, 40), name="frames")
-    x = layers.Bidirectional(layers.LSTM(128, return_sequences=True, dropout=0.1))(frames)
+    x = layers.Bidirectional(layers.LSTM(128, return_sequences=True))(frames)
     x = layers.Bidirectional(layers.LSTM(128))(x)
     return keras.Model(frames, layers.Dense(10)(x)), _normal((4, 100, 40), (1, 1, 40), (3, 17, 40))
 

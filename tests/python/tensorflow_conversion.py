@@ -56,7 +56,7 @@ def check_model(name):
     assert len(converter.conversion.engines) == 1
     # Keras' dropout steps its seed even when it drops nothing.
     left_out = {node.op for node in converter.conversion.left_out}
-    assert left_out == ({"AddV2", "AssignVariableOp"} if name == "lstm" else set()), converter.conversion.left_out
+    assert left_out == ({"AddV2", "AssignVariableOp"} if name == "recurrences" else set()), converter.conversion.left_out
     converter.build(lambda: [runs[0][0]])
     for feed, expected in runs:
         assert_close(function(**tensors(feed)), expected)
@@ -229,7 +229,8 @@ def check_state():
 
 def check_types():
     """Every element type crosses into and out of an engine, and is taken from a variable."""
-    names = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"]
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    names = ["bool", *integers, "float16", "bfloat16", "float32", "float64"]
     variables = {name: tf.Variable(tf.cast([1, 0, 3], name)) for name in names}
     feed = {name: tf.cast([[0, 2, 5]], name) for name in names}
 

@@ -59,7 +59,7 @@ def recurrences(name):
         tokens = keras.Input((None,), dtype="int32", name="tokens")
         x, masked = layers.Embedding(4, 6)(tokens), layers.Embedding(4, 6, mask_zero=True)(tokens)
         outputs = [
-            layers.GRU(5, return_sequences=True)(x),
+            layers.GRU(5, return_sequences=True, dropout=0.1)(x),
             layers.GRU(5, reset_after=False, go_backwards=True)(x),
             layers.SimpleRNN(5, activation="relu", use_bias=False)(x),
             *layers.LSTM(5, return_sequences=True, return_state=True, implementation=1)(x),
