@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
-    print("| Batch | Keras, ms | ONNX, ms | Ratio | Steps of each | Keras' transposes |\n|---|---|---|---|---|---|")
+    print("| Batch | Keras, ms | ONNX, ms | Ratio | Steps of each | Transposes |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(onnx_twin(), twin := Path(folder, "twin.onnx"))
         for batch in arguments.batches:
@@ -75,7 +75,7 @@ def main() -> None:
             calls = [functools.partial(engine.run, x) for engine, x in zip(engines, feeds.values(), strict=True)]
             ours, theirs = (statistics.median(seconds) * 1e3 for seconds in take_turns(calls, arguments.rounds))
             steps = ", ".join(str(len(engine.steps)) for engine in engines)
-            transposes = sum("transpose" in step.summary for step in engines[0].steps)
+            transposes = sum("transpose" in step.summary for step in engines[0].steps[1:])  # The first reads the image.
             print(f"| {batch} | {ours:.3f} | {theirs:.3f} | {ours / theirs:.3f} | {steps} | {transposes} |", flush=True)
 
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "compiler/engine.h"
 #include "compiler/formats.h"
+#include "compiler/precision_plan.h"
 #include "compiler/profiles.h"
 #include "import/tensorflow/rewrite.h"
 #include "passes/pipeline.h"
@@ -131,6 +132,8 @@ GraphDefConversion convert_graph_def(std::string_view graph_def, tensorflow::Par
     canonicalize(*segment.graph);
     EngineFile file = EngineFile::from_graph(*segment.graph);
     file.precision = options.precision.value_or(Precision::FP32);
+    const bool has_ranges = std::ranges::count(segment.graph->nodes(), Op::Dequantize, &Node::op) > 0;
+    if (is_quantized(file.precision) && !has_ranges) file.precision = Precision::FP16;  // Until it is calibrated.
     file.profiles = profiles_for(engine.inputs, profiles);
     file.options[Engine::kUnbuilt] = "1";
     file.write(engine.path);

@@ -56,7 +56,9 @@ def check_model(name):
     assert len(converter.conversion.engines) == 1
     # Keras' dropout steps its seed even when it drops nothing.
     left_out = {node.op for node in converter.conversion.left_out}
-    assert left_out == ({"AddV2", "AssignVariableOp"} if name == "recurrences" else set()), converter.conversion.left_out
+    assert left_out == ({"AddV2", "AssignVariableOp"} if name == "recurrences" else set()), (
+        converter.conversion.left_out
+    )
     converter.build(lambda: [runs[0][0]])
     for feed, expected in runs:
         assert_close(function(**tensors(feed)), expected)
@@ -260,12 +262,25 @@ def two_parts():
 
 def check_precisions():
     serve, feeds = two_parts()
-    for mode, bound in {"FP32": 1e-5, "fp16": 3e-3, "BF16": 2e-2}.items():
+    for mode, bound in {"FP32": 1e-5, "fp16": 3e-3, "BF16": 2e-2, "INT8": 3e-2}.items():
         converter = trt.TrtGraphConverterV2("two_parts", conversion_params=trt.TrtConversionParams(precision_mode=mode))
         function = converter.convert((lambda: feeds) if mode == "INT8" else None)
         converter.build(lambda: [(np.zeros((3, 32), np.float32),)])
         assert_close(function(feeds[2]), serve(feeds[2]), bound)
         assert {tensorkiln.load(engine.path).precision for engine in converter.conversion.engines} == {mode.lower()}
+
+
+def check_trained_ranges():
+    rounded = tf.quantization.fake_quant_with_min_max_args
+    kernel, x = (tf.random.stateless_normal(shape, [0, 1]) for shape in [(128, 128), (9, 128)])
+
+    def serve(x):
+        return {"y": tf.nn.relu(rounded(x, -3, 3) @ rounded(kernel, -3, 3, narrow_range=True))}
+
+    save_module("rounded", serve, tf.TensorSpec([None, 128]))
+    converter = trt.Converter("rounded", precision_mode="INT8", use_calibration=False)
+    assert_close(converter.convert()(x), serve(x), 3e-3)
+    assert [tensorkiln.load(engine.path).precision for engine in converter.conversion.engines] == ["int8"]
 
 
 def check_strategies():

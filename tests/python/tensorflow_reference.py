@@ -66,7 +66,7 @@ def recurrences(name):
             layers.LSTM(5, recurrent_activation="hard_sigmoid")(x),
             layers.Bidirectional(layers.GRU(5, return_sequences=True))(masked),
         ]
-        return keras.Model(tokens, outputs), [sample("index", shape) for shape in [(3, 9), (1, 1)]]
+        return keras.Model(tokens, outputs), [sample("index", (3, 9)), np.int32([[2]]), np.int32([[0, 0], [0, 1]])]
 
     record_saved_model(name, export(build, name))
 

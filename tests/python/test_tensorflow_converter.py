@@ -15,6 +15,7 @@ FEATURES = [
     "state",
     "types",
     "precisions",
+    "trained_ranges",
     "strategies",
     "fallback",
     "settings",

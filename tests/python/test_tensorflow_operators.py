@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from byte_steps import byte_steps
 from harness import check, parameters, quick_ones
 from harness_cases import read_cases
 from tensorflow_jobs import runs_of
@@ -27,6 +28,8 @@ def test_operator(tensorflow, variant, device):
     if variant.name == "dilation-by-blocks":
         assert b"SpaceToBatchND" in model.read_bytes()
         assert ops_in(engine)["transpose"] == 0
+    if variant.name == "quantized-product" and device == "cpu":
+        assert len(byte_steps(engine)) == 1
 
 
 def test_every_converter_has_a_case_and_is_documented(tensorflow):

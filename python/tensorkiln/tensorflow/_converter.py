@@ -104,8 +104,7 @@ class Converter:
         self._signature = signature = Signature(self._source, self._tags, self._key)
         folder = tempfile.mkdtemp(prefix="tensorkiln-")
         try:
-            precision = "fp16" if self._precision == "int8" else self._precision
-            options = {"device": self._device, "precision": precision, "threads": self._threads}
+            options = {"device": self._device, "precision": self._precision, "threads": self._threads}
             conversion = convert_annotated(
                 signature.graph_def,
                 signature.outputs,
@@ -166,6 +165,8 @@ class Converter:
             seen.setdefault(len(seen) if calibrate else tuple(array.shape for array in sample.values()), sample)
 
         self._signature.observe(engines, input_fn(), see)
+        if engines and not any(samples.values()):
+            raise ValueError("the input function gave nothing that reaches an engine")
         for engine in engines:
             if not (seen := list(samples[engine.name].values())):
                 logging.getLogger("tensorkiln").warning("no input reached %s, so it stays as it was", engine.name)

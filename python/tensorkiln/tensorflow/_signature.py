@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import _run_inline_graph_optimization
+from tensorflow.python.saved_model import load_v1_in_v2
 
 from .._options import FilePath
 from ._graph_def import Segment, annotate
@@ -14,11 +15,28 @@ from ._graph_def import Segment, annotate
 Sample = dict[str, Any]
 
 
+def _load(folder: str, tags: list[str]) -> Any:
+    try:
+        return tf.saved_model.load(folder, tags)
+    except AttributeError:  # Beside Keras 3, an optimizer of Keras 2 cannot be restored. The plain graph can.
+        return load_v1_in_v2.load(folder, tags)
+
+
+def _read_apart(gather: Any) -> Any:
+    """Makes a ResourceGatherNd a GatherNd of the node that it gives. Behind an Identity, it would not load again."""
+    controls = [name for name in gather.input if name.startswith("^")]
+    read = tf.compat.v1.NodeDef(name=f"{gather.name}/read", op="ReadVariableOp", input=[gather.input[0], *controls])
+    read.attr["dtype"].type = gather.attr["Tparams"].type = gather.attr["dtype"].type
+    del gather.attr["dtype"]
+    gather.op, gather.input[0] = "GatherNd", read.name
+    return read
+
+
 class Signature:
     """Variables, tables and assets are not frozen: the placeholders that stand for them are bound again."""
 
     def __init__(self, folder: FilePath, tags: Iterable[str] | str, key: str) -> None:
-        self.model = tf.saved_model.load(os.fspath(folder), [tags] if isinstance(tags, str) else list(tags))
+        self.model = _load(os.fspath(folder), [tags] if isinstance(tags, str) else list(tags))
         if key not in self.model.signatures:
             raise ValueError(f"{folder} has no signature {key!r}. These are: {', '.join(self.model.signatures)}")
         self.function = function = self.model.signatures[key]
@@ -34,8 +52,13 @@ class Signature:
         self.variables = {name: owners[id(outer)] for name, outer in self.captures.items() if id(outer) in owners}
 
         self.graph_def = _run_inline_graph_optimization(function, lower_control_flow=False, aggressive_inlining=True)
-        for node in self.graph_def.node:
-            node.ClearField("device")
+        for nodes in (self.graph_def.node, *(each.node_def for each in self.graph_def.library.function)):
+            for node in nodes:
+                node.ClearField("device")
+                node.attr.pop("_gradient_op_type", None)  # Its function belongs to the old graph.
+        for node in list(self.graph_def.node):
+            if node.op == "ResourceGatherNd":
+                self.graph_def.node.append(_read_apart(node))
             if node.op in ("Variable", "VariableV2"):  # TensorFlow 2 can load these, but cannot save them again.
                 node.CopyFrom(self._frozen(node.name))
         annotate(self.graph_def, self._import(self.graph_def, {}).graph)

@@ -59,8 +59,9 @@ bool Call::has_channels_first() const {
 }
 
 const Operator* find_operator(std::string_view op) {
-  for (const Operators family : {elementwise_operators(), reduction_operators(), shape_operators(),
-                                 indexing_operators(), image_operators(), selection_operators(), list_operators()}) {
+  for (const Operators family :
+       {elementwise_operators(), reduction_operators(), shape_operators(), indexing_operators(), image_operators(),
+        quantization_operators(), selection_operators(), list_operators()}) {
     if (const auto found = std::ranges::find(family, op, &Operator::name); found != family.end()) return &*found;
   }
   return nullptr;

@@ -53,6 +53,7 @@ Operators reduction_operators();
 Operators shape_operators();
 Operators indexing_operators();
 Operators image_operators();
+Operators quantization_operators();
 Operators selection_operators();
 Operators list_operators();
 /// Null if there is none.

@@ -36,8 +36,7 @@ int64_t demanded_type(const NodeDef& reader, size_t input) {
       "Concat", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "Fill", "OneHot", "ScatterNd", "Select", "SelectV2",
       "Split"};
   const Operators elementwise = elementwise_operators();
-  const bool is_uniform =
-      std::ranges::count(elementwise, reader.op, &Operator::name) > 0 && !reader.op.starts_with("Quant");
+  const bool is_uniform = std::ranges::count(elementwise, reader.op, &Operator::name) > 0;
   if (!is_uniform && !reader.op.ends_with("MatMul") && input > 0) return 0;
   if (kLedByOthers.contains(reader.op) && input == 0) return 0;
   for (const std::string_view attribute : {"SrcT", "Tparams", "T"}) {

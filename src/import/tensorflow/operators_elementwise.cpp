@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 
 #include "import/tensorflow/call.h"
 #include "ops/activations.h"
@@ -83,60 +82,6 @@ Value import_select(const Call& call) {
   return select(by_rows ? one_for_each(condition, a, 0, "condition") : condition, a, call.input(2));
 }
 
-/// The lowest and highest of the integers that a quantised value may take.
-std::pair<double, double> levels_of(const Call& call, int64_t bits, bool is_signed) {
-  if (bits < 1 || bits > 62) fail("a value cannot be quantized to {} bits", bits);
-  const double count = std::exp2(bits), lowest = is_signed ? -count / 2 : 0;
-  return {lowest + (call.flag("narrow_range") ? 1 : 0), lowest + count - 1};
-}
-
-Value round_half_up(Value x) { return unary(Op::Floor, x + 0.5); }
-
-/// The range is first moved so that zero falls on a level.
-Value fake_quantize(const Call& call, Value low, Value high) {
-  const auto [lowest, highest] = levels_of(call, call.integer("num_bits", 8), false);
-  const Value step = (high - low) / (highest - lowest);
-  const Value zero = round_half_up(clamp(lowest - low / step, lowest, highest));
-  const Value start = (lowest - zero) * step;
-  const Value level = round_half_up((clamp(call.input(0), start, (highest - zero) * step) - start) * (1 / step));
-  return select(both(equal(low, 0), equal(high, 0)), 0, level * step + start);
-}
-
-Value import_fake_quant_args(const Call& call) {
-  const auto bound = [&](std::string_view name, float fallback) {
-    return scalar(call.graph(), call.real(name, fallback), DType::F32);
-  };
-  return fake_quantize(call, bound("min", -6), bound("max", 6));
-}
-
-Value import_fake_quant_vars(const Call& call) { return fake_quantize(call, call.input(1), call.input(2)); }
-
-/// Symmetric: the end of the range that needs the coarser step sets it.
-Value import_quantize_and_dequantize(const Call& call) {
-  const Value x = call.input(0);
-  const bool is_v3 = call.op().ends_with("V3"), is_signed = call.flag("signed_input", true);
-  const int64_t bits = is_v3 ? integer_in(call.input(3), "number of bits") : call.integer("num_bits", 8);
-  const auto [narrowed, highest] = levels_of(call, bits, is_signed);
-  const double lowest = is_signed ? narrowed : 0;
-  const int64_t axis = call.integer("axis", -1);
-  const auto bound = [&](size_t index, Op extreme) {
-    if (call.flag("range_given", is_v3)) {
-      return axis == -1 ? call.scalar_input(index) : one_for_each(call.input(index), x, axis, "range");
-    }
-    Integers others = axes_between(0, x.rank());
-    std::erase(others, axis);
-    return reduce(extreme, x, others);
-  };
-  const Value low = bound(1, Op::Minimum), high = bound(2, Op::Maximum);
-  const auto scale_for = [](Value end, double level) {
-    return select(less(0, end * level), level / end, std::numeric_limits<float>::max());
-  };
-  const Value low_scale = scale_for(low, lowest), high_scale = scale_for(high, highest);
-  const Value step = select(less(low_scale, high_scale), low / lowest, high / highest);
-  const Value scaled = clamp(x * minimum(low_scale, high_scale), lowest, highest);
-  return (call.text("round_mode", "HALF_TO_EVEN") == "HALF_UP" ? round_half_up(scaled) : round(scaled)) * step;
-}
-
 constexpr Operator kOperators[] = {
     {"Abs", primitive<Op::Absolute>},
     {"Acos", of_one<acos>},
@@ -165,9 +110,6 @@ constexpr Operator kOperators[] = {
     {"Erfc", of_one<erfc>},
     {"Exp", primitive<Op::Exp>},
     {"Expm1", of_one<exp_minus_one>},
-    {"FakeQuantWithMinMaxArgs", import_fake_quant_args},
-    {"FakeQuantWithMinMaxVars", import_fake_quant_vars},
-    {"FakeQuantWithMinMaxVarsPerChannel", import_fake_quant_vars},
     {"Floor", primitive<Op::Floor>},
     {"FloorDiv", of_two<floor_quotient>},
     {"FloorMod", of_two<floor_modulo>},
@@ -192,9 +134,6 @@ constexpr Operator kOperators[] = {
     {"Neg", primitive<Op::Negate>},
     {"NotEqual", of_two<not_equal>},
     {"Pow", of_two<power>},
-    {"QuantizeAndDequantizeV2", import_quantize_and_dequantize},
-    {"QuantizeAndDequantizeV3", import_quantize_and_dequantize},
-    {"QuantizeAndDequantizeV4", import_quantize_and_dequantize},
     {"RealDiv", primitive<Op::Divide>},
     {"Reciprocal", of_one<reciprocal>},
     {"Relu", of_one<relu>},

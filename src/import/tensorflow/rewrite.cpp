@@ -190,7 +190,14 @@ class Rewriter {
                 {{"T", field(kType, type)}}});
   }
 
+  /// A variable's handle, or a constant from outside a loop. The fallback reads it as it is, and has no copy.
+  bool is_shared(size_t node) const {
+    return partition_.is_constant(node) &&
+           (topology_.nodes[node]->op == "Placeholder" || topology_.nodes[node]->op == "Enter");
+  }
+
   std::string native(const Segment& segment, Wire wire) const {
+    if (is_shared(wire.node)) return topology_.name(wire);
     const auto input = std::ranges::find(segment.inputs, wire);
     if (input != segment.inputs.end()) return format("{}/input_{}", segment.name, input - segment.inputs.begin());
     return format("{}/native/{}", segment.name, topology_.name(wire));
@@ -208,15 +215,11 @@ class Rewriter {
         add({segment.name + "/failed", "Identity", {verdict}, {{"T", field(kType, type_number(DType::Bool))}}});
     for (const size_t position : segment.computed) {
       const Topology::Vertex& node = topology_.nodes[position];
-      const std::string name = format("{}/native/{}", segment.name, node->name);
-      if (node->op == "Placeholder" || node->op == "Enter") {
-        add_switch(segment, name, std::string(node->name),
-                   node->number(node->op == "Enter" ? "T" : "dtype", kType).value_or(kResourceType));
-        continue;
-      }
-      NewNode copy{.name = name, .op = node->op, .original = &*node};
+      if (is_shared(position)) continue;
+      NewNode copy{.name = format("{}/native/{}", segment.name, node->name), .op = node->op, .original = &*node};
       for (const Wire input : node.inputs) copy.inputs.push_back(native(segment, input));
-      if (copy.inputs.empty()) copy.inputs.push_back("^" + failed);
+      if (std::ranges::all_of(node.inputs, [&](Wire input) { return is_shared(input.node); }))
+        copy.inputs.push_back("^" + failed);
       add(std::move(copy));
     }
   }
