@@ -11,7 +11,7 @@ REFERENCES := $(patsubst %,.venv/reference-%/installed,paddle2 paddle3 tensorflo
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
-.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu bench-paddle bench-tensorflow lint format wheel clean
+.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu bench-trained bench-paddle bench-tensorflow lint format wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -40,6 +40,9 @@ bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass 
 
 bench-gpu: build .venv/group-bench ## Time the GPU cases beside the peers; pass options in ARGS
 	$(RUN) python -m bench cuda $(ARGS)
+
+bench-trained: build .venv/group-bench ## Time trained models and recurrent layers beside ONNX Runtime
+	$(RUN) python -m bench.trained $(ARGS)
 
 bench-paddle: build .venv/reference-paddle-bench/installed ## Time the PaddleOCR models in MODELS beside Paddle
 	$(RUN) .venv/reference-paddle-bench/bin/python -m bench.paddleocr cpu $(MODELS) $(ARGS)
