@@ -9,9 +9,10 @@ VENV := $(CURDIR)/.venv
 # Frameworks that the tests take expected results from. Each is a dependency group with an environment of its own.
 REFERENCES := $(patsubst %,.venv/reference-%/installed,paddle2 paddle3 tensorflow)
 RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
+SANITIZED := -O1 -g1 -fsanitize=thread
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
-.PHONY: help demo build build-tests test test-full test-gpu bench-cpu bench-gpu bench-trained bench-paddle bench-tensorflow lint format wheel clean
+.PHONY: help demo build build-tests test test-full test-gpu test-threads bench-serving bench-cpu bench-gpu bench-trained bench-paddle bench-tensorflow lint format wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -34,6 +35,17 @@ test-full: build-tests $(REFERENCES) ## Run every test
 
 test-gpu: build-tests $(REFERENCES) ## Run every test that uses the GPU
 	$(call run_tests,cuda,-k cuda)
+
+test-threads: .venv/group-build ## Run eight threads under ThreadSanitizer, on the CPU; name further models in ARGS
+	$(RUN) cmake -S . -B build-threads -G Ninja -DKILN_TESTS=OFF -DKILN_CUDA=OFF -DCMAKE_PREFIX_PATH="$(VENV)" \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZED)"
+	$(RUN) cmake --build build-threads --parallel $(JOBS) --target tensorkiln
+	$(CXX) -std=c++20 $(SANITIZED) -Iinclude tests/api/threads.cpp -o build-threads/threads \
+	  "$(CURDIR)/build-threads/python/tensorkiln/lib/libtensorkiln.so" '-Wl,-rpath,$$ORIGIN/python/tensorkiln/lib'
+	build-threads/threads cpu tests/data/format-1.kiln $(ARGS)
+
+bench-serving: build .venv/group-bench ## Time first calls, loading and streams, and watch memory; pass options in ARGS
+	$(RUN) python -m bench.serving $(if $(HAS_GPU),cuda,cpu) $(ARGS)
 
 bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass options in ARGS
 	$(RUN) python -m bench cpu $(ARGS)
@@ -67,7 +79,7 @@ wheel: .venv/group-build .venv/group-cuda ## Build a wheel with both back ends i
 	$(RUN) uv build --wheel --no-build-isolation --python .venv
 
 clean: ## Remove what was built, and keep what was installed
-	rm -rf build dist
+	rm -rf build build-threads dist
 
 # $(call compile,TESTS)
 define compile

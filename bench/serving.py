@@ -175,7 +175,9 @@ def main() -> None:
     parser.add_argument("device", choices=PEERS)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--requests", type=int, default=1000, help="new shapes to time. Default: %(default)s")
-    parser.add_argument("--shapes", type=int, default=20_000, help="requests to watch memory over. Default: %(default)s")
+    parser.add_argument(
+        "--shapes", type=int, default=20_000, help="requests to watch memory over. Default: %(default)s"
+    )
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: all cores")
     parser.add_argument("--models", type=Path, help="a folder with NAME.onnx for each network, in place of exporting")

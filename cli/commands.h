@@ -23,6 +23,7 @@ struct Settings {
   std::vector<std::map<std::string, ShapeRange>> profiles;
   std::string signature, tags;
   int threads = 0;
+  int64_t memory_limit = 0;
   std::optional<std::string> cache_dir;
 
   // Low precision.

@@ -77,7 +77,8 @@ Engine open_engine(const Settings& settings, const std::vector<Array>& calibrati
                   .threads = settings.threads,
                   .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
                   .log = print_log,
-                  .log_user = &least};
+                  .log_user = &least,
+                  .memory_limit = settings.memory_limit};
   PrecisionOptions precision(settings, options);  // NOLINT(misc-const-correctness): its stream of samples changes it.
   if (!settings.signature.empty()) options.signature = settings.signature.c_str();
   if (!settings.tags.empty()) options.tags = settings.tags.c_str();

@@ -147,6 +147,7 @@ Array Arguments::add(nb::handle name, nb::handle object, bool writable) {
     has_copies_ = true;
     array = view(source, writable);
     if (!array) throw Error("it must be contiguous and aligned. Pass a copy that is");
+    has_gpu_copies_ = has_gpu_copies_ || array->location != KILN_HOST;
     if (nb::cast<bool>(converted[1])) array->dtype = KILN_BFLOAT16;
   }
   array->name = text;
@@ -164,8 +165,9 @@ std::optional<Array> Arguments::view(Source& source, bool writable) {
     return view_by_exchange_api(source, api);
   }
   if (!nb::isinstance<OutputTensor>(object)) return view_by_dlpack(source, writable);
-  const auto& [tensor, stream] = nb::cast<const OutputTensor&>(object);
+  auto& [tensor, stream] = nb::cast<OutputTensor&>(object);
   if (!stream_ && tensor.array().location != KILN_HOST) stream_ = stream;
+  if (stream_ && stream_ != stream) tensor.use_on_stream(*stream_);
   return tensor.array();
 }
 

@@ -49,6 +49,7 @@ class Arguments {
   void* stream() const { return stream_.value_or(nullptr); }
   /// Whether some input had to be copied to be dense.
   bool has_copies() const { return has_copies_; }
+  bool has_gpu_copies() const { return has_gpu_copies_; }
 
  private:
   /// What the C API's array points into.
@@ -72,6 +73,7 @@ class Arguments {
   std::vector<Array> outputs_;
   std::optional<void*> stream_;
   bool has_copies_ = false;
+  bool has_gpu_copies_ = false;
 };
 
 /// A NumPy array if the tensor is on the host and NumPy has its type, and else an OutputTensor. Neither copies.

@@ -81,10 +81,11 @@ class PythonContext {
   nb::dict submit(nb::handle inputs, nb::handle stream, nb::handle outputs) {
     const Turn turn(*this);
     const Arguments arguments(engine_.engine.inputs(), inputs, outputs, to_stream(stream));
-    return engine_.to_results(interruption_.guard([&] {
-      return context_.submit(arguments.inputs(), arguments.outputs(), arguments.stream());
-    }),
-                              arguments, outputs);
+    std::vector<Tensor> results = interruption_.guard(
+        [&] { return context_.submit(arguments.inputs(), arguments.outputs(), arguments.stream()); });
+    // Copies are freed on return, in the order of their library's stream, which may not be this one.
+    if (arguments.has_gpu_copies() && !stream.is_none()) unlocked([&] { context_.wait(); });
+    return engine_.to_results(std::move(results), arguments, outputs);
   }
 
   void wait() {

@@ -45,7 +45,7 @@ class Options(TypedDict, total=False):
     strategy: str | None
     """One of Range, Optimal, Range+Optimal and ImplicitBatchModeCompatible. By default Range, tuned for the median."""
     shapes: Mapping[str, Sequence[int | str | None]] | None
-    """Inputs' shapes, beyond what the model says. A name ties sizes together, a number fixes one, and None leaves it."""
+    """Inputs' shapes, beyond what the model says. A name ties sizes, a number fixes one, and None leaves it."""
     strict: bool | None
     """Whether to refuse shapes that are outside every profile."""
     signature: str | None

@@ -217,6 +217,15 @@ std::shared_ptr<const Variant> Engine::variant_for(const Request& request) const
   return add_variant(unbuilt_ ? *unbuilt_ : source_->import(facilities_.options, example), &example);
 }
 
+std::vector<Tensor> Engine::run(const Request& request) const try {
+  return variant_for(request)->run(request);
+} catch (const OutOfMemory&) {
+  const Variants all = variants();
+  if (all.size() < 2) throw;
+  for (const auto& variant : all) variant->free_idle_runners();
+  return variant_for(request)->run(request);
+}
+
 void Engine::save(const std::string& path) const {
   required_main();
   const Variants all = variants();

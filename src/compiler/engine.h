@@ -26,7 +26,7 @@ class Engine {
   Engine(const std::string& path, bool is_engine_file, Facilities facilities);
 
   /// The outputs, by position. Those that the request has memory for only borrow it.
-  std::vector<Tensor> run(const Request& request) const { return variant_for(request)->run(request); }
+  std::vector<Tensor> run(const Request& request) const;
   void save(const std::string& path) const;
   /// Runs in progress keep the weights that they began with. A refit that fails changes nothing.
   void refit(const NamedTensors& weights);

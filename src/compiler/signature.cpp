@@ -39,7 +39,7 @@ Signature::Signature(const Graph& graph, std::shared_ptr<const ShapeReader> read
   for (const Value input : graph.inputs()) inputs_.push_back({graph.input_name(inputs_.size()), input.type()});
   for (const auto& [name, value] : graph.outputs()) outputs_.push_back({name, value.type()});
   // A staged program asks for an output's memory once it knows the size.
-  if (!has_control(graph)) collect_counts(graph);
+  if (!has_control(graph)) counts_ = counts_of(graph);
   for (const Requirement& requirement : requirements_) {
     if (dependence_of(std::array{requirement.left, requirement.right}) != Dependence::None)
       late_requirements_.push_back(requirement);
@@ -83,13 +83,6 @@ void Signature::check_allowed(std::span<const Integers> shapes) const {
        join(misses, "; "));
 }
 
-void Signature::collect_counts(const Graph& graph) {
-  for (const Node* node : graph.nodes()) {
-    if (node->op() == Op::NonZero) counts_.push_back({node->attributes().text("symbol"), node->input(0).count()});
-    if (node->op() == Op::Fused) collect_counts(*node->body());
-  }
-}
-
 void Signature::bind_input(size_t index, const Integers& shape, Bindings& sizes) const {
   const Port& input = inputs_[index];
   if (shape.size() != input.type.shape.size())
@@ -117,10 +110,6 @@ void Signature::bind_input(size_t index, const Integers& shape, Bindings& sizes)
   }
 }
 
-void Signature::bound_counts(Bindings& sizes) const {
-  for (const auto& [symbol, limit] : counts_) sizes[symbol] = {0, std::max<int64_t>(limit.range(sizes).high, 0)};
-}
-
 Bindings Signature::bind_shapes(std::span<const Integers> shapes) const {
   Bindings sizes;
   for (size_t index = 0; index < inputs_.size(); ++index) bind_input(index, shapes[index], sizes);
@@ -134,7 +123,7 @@ Bindings Signature::bind_shapes(std::span<const Integers> shapes) const {
 Bindings Signature::bind(std::span<const Integers> shapes, const Bindings& read) const {
   Bindings sizes = bind_shapes(shapes);
   sizes.insert(read.begin(), read.end());
-  bound_counts(sizes);
+  bound_counts(counts_, sizes);
   try {
     for (const Requirement& requirement : requirements_) requirement.check(sizes);
   } catch (const Failure& failure) {
@@ -164,7 +153,7 @@ Bindings Signature::optimum(const Profile& profile) const {
   for (const Port& input : inputs_) shapes.push_back(evaluate(input.type.shape, sizes));
   if (!reader_) return bind(shapes);
   sizes = reader_->guess(bind(shapes));
-  bound_counts(sizes);
+  bound_counts(counts_, sizes);
   return sizes;
 }
 

@@ -8,6 +8,7 @@
 
 #include "compiler/shape_reader.h"
 #include "ir/graph.h"
+#include "runtime/counts.h"
 #include "runtime/engine_file.h"
 
 namespace kiln {
@@ -50,18 +51,11 @@ class Signature {
   Bindings optimum(const Profile& profile) const;
 
  private:
-  /// A NonZero's symbol, and the length of its operand.
-  struct Count {
-    std::string symbol;
-    Size limit;
-  };
-
   enum class Dependence { None, Bounded, Open };
 
   Dependence dependence_of(std::span<const Size> sizes) const;
-  void collect_counts(const Graph& graph);
+
   void bind_input(size_t index, const Integers& shape, Bindings& sizes) const;
-  void bound_counts(Bindings& sizes) const;
 
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;

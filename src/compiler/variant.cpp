@@ -109,11 +109,14 @@ Variant::Variant(EngineFile file, Facilities facilities)
 }
 
 std::unique_ptr<Runner> Variant::make_runner() const {
-  return std::make_unique<Runner>(signature_, *facilities_.backend, *program_, facilities_.working_memory, [this] {
-    Runners idle;  // Freed after the lock is released.
-    const std::lock_guard lock(mutex_);
-    idle.swap(idle_);
-  });
+  return std::make_unique<Runner>(signature_, *facilities_.backend, *program_, facilities_.working_memory,
+                                  [this] { free_idle_runners(); });
+}
+
+void Variant::free_idle_runners() const {
+  Runners idle;  // Freed after the lock is released.
+  const std::lock_guard lock(mutex_);
+  idle.swap(idle_);
 }
 
 std::vector<Tensor> Variant::run(const Request& request) const try {

@@ -39,6 +39,8 @@ class Variant {
   /// The variant must outlive it.
   std::unique_ptr<Runner> make_runner() const;
 
+  void free_idle_runners() const;
+
   const Facilities& facilities() const { return facilities_; }
   const EngineFile& file() const { return file_; }
   const Signature& signature() const { return signature_; }

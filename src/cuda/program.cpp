@@ -10,6 +10,20 @@
 #include "cuda/tuner.h"
 
 namespace kiln::cuda {
+namespace {
+
+/// Sizes at which a step that is idle at `sizes` has work, as when a decoder's cache is no longer empty.
+std::optional<Bindings> busy_sizes(const Problems& problems, int step, Bindings sizes) {
+  constexpr int kMostDoublings = 6;
+  for (int doubling = 0; doubling < kMostDoublings; ++doubling) {
+    for (auto& [name, range] : sizes) range.low = range.high = std::max<int64_t>(2 * range.high, 1);
+    if (!fits_32_bits(problems.schedule.steps[step].region, sizes)) break;
+    if (!problems.is_idle(step, sizes)) return sizes;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 CudaProgram::CudaProgram(const Device& device, const Graph& lowered, const CompileSettings& settings)
     : schedule_(arrange(lowered, device.architecture, settings.optimum)),
@@ -46,12 +60,16 @@ void CudaProgram::add_winners(const CompileSettings& settings) {
 void CudaProgram::add_neighbours(const CompileSettings& settings) {
   run_jobs(std::ssize(families_), [&](int64_t family) {
     const int first = families_[family].front();
-    if (rungs_[first].empty()) return;
     const auto add = [&](const SharedCandidate& candidate, const Bindings& sizes) {
       for (const int step : families_[family]) {
         rungs_[step].push_back({problems_.load(step, sizes), std::make_shared<Method>(Method{step, candidate})});
       }
     };
+    if (rungs_[first].empty()) {
+      const std::optional<Bindings> sizes = busy_sizes(problems_, first, settings.optimum);
+      if (sizes) add(expected_candidate(problems_.at(first, *sizes), {}), *sizes);
+      return;
+    }
     const SharedCandidate winner = rungs_[first].front().method->candidate;
     const SharedCandidate expected = expected_candidate(problems_.at(first, settings.optimum), *winner);
     if (winner->runs_sequel) add(expected, settings.optimum);  // For sizes at which the two steps cannot be joined.

@@ -15,6 +15,32 @@ static void count_messages(void* count, kiln_severity severity, const char* mess
   *(int*)count += severity == KILN_INFO && strstr(message, "built") != NULL;
 }
 
+static void* give_room(void* room, const kiln_array* wanted) { return wanted->location == KILN_HOST ? room : NULL; }
+
+/* The allocator has only host memory, so an engine on the GPU runs out. */
+static void use_a_context(const kiln_engine* engine, int is_on_cpu) {
+  float x[8] = {1, 2, 1};
+  float y[8] = {0};
+  float doubled[8] = {0};
+  const int64_t room = 8;
+  const int64_t shape[] = {1, 3};
+  const kiln_array arrays[] = {{"x", x, KILN_FLOAT32, 1, &room, KILN_HOST},
+                               {"y", y, KILN_FLOAT32, 1, &room, KILN_HOST}};
+  kiln_context* context = NULL;
+  size_t rank = 0;
+  const int64_t* found = NULL;
+  EXPECT(kiln_context_create(engine, &context) == KILN_OK);
+  EXPECT(kiln_context_set_input_shape(context, "x", 2, shape) == KILN_OK);
+  EXPECT(kiln_context_output_shape(context, "y", &rank, &found) == KILN_OK && rank == 2 && found[1] == 2);
+  EXPECT_FAILURE(kiln_context_enqueue(context, NULL), "input \"x\" is not bound");
+  EXPECT(kiln_context_bind_input(context, &arrays[0]) == KILN_OK);
+  EXPECT(kiln_context_bind_output(context, &arrays[1]) == KILN_OK);
+  EXPECT(kiln_context_set_output_allocator(context, give_room, doubled) == KILN_OK);
+  EXPECT(kiln_context_enqueue(context, NULL) == (is_on_cpu ? KILN_OK : KILN_OUT_OF_MEMORY));
+  EXPECT(kiln_context_wait(context) == KILN_OK && (!is_on_cpu || (y[1] == 12 && doubled[1] == 4)));
+  kiln_context_free(context);
+}
+
 int main(int count, char** arguments) {
   EXPECT(count == 4);
   int messages = 0;
@@ -47,6 +73,7 @@ int main(int count, char** arguments) {
   EXPECT_FAILURE(kiln_engine_run(engine, &request, NULL), "not a kiln_dtype");
   EXPECT_FAILURE(kiln_engine_run(engine, NULL, NULL), "`request` is NULL");
 
+  use_a_context(engine, strcmp(info->device, "cpu") == 0);
   kiln_engine_free(engine);
   const kiln_array y = kiln_tensor_array(results[0]);
   EXPECT(y.rank == 2 && y.shape[1] == 2 && y.location == KILN_HOST);

@@ -98,3 +98,11 @@ def test_a_gpu_that_runs_out_still_works(save_model, gpu):
     with pytest.raises(tensorkiln.OutOfMemoryError, match="out of GPU memory"):
         engine.run({"x": torch.ones(1_000_000, 1, device="cuda")})
     assert engine.run({"x": torch.ones(2, 1, device="cuda")})["y"].numpy().sum() == 4
+
+
+def test_the_memory_of_other_ranks_makes_way(build):
+    model = CHAIN.replace("[n, 64]", "[]").replace("[n, 1]", "[]")
+    x = np.ones((20_000, 64), np.float32)
+    engine = build(model, WEIGHTS, memory_limit=build(model, WEIGHTS).memory({"x": x}) * 5 // 4)
+    for each in x, x[None], x:
+        assert engine.run({"x": each})["y"].min() == 64 * 512

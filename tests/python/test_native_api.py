@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from command import PACKAGE
-from models import DENSE, W
+from models import DENSE, LOOKUP, POSITIVES, W
 
 ROOT = Path(__file__).parents[2]
 LIBRARIES = PACKAGE / "lib"
@@ -28,6 +28,11 @@ def test_c(save_model, device, tmp_path):
 def test_cpp(save_model, device, tmp_path):
     printed = run_program(["c++", "-std=c++20"], "from_cpp.cpp", tmp_path, save_model(DENSE, w=W), device)
     assert printed.startswith('4 24\ninput "x" is missing')
+
+
+def test_eight_threads_match_one(save_model, device, tmp_path):
+    arguments = device, save_model(DENSE, w=W), save_model(LOOKUP), save_model(POSITIVES)
+    assert run_program(["c++", "-std=c++20"], "threads.cpp", tmp_path, *arguments) == "0 of 96 runs differ\n" * 3
 
 
 def test_only_the_c_api_is_exported():

@@ -91,7 +91,7 @@ def test_names_tie_sizes_together(build):
     assert build(PAIR).run(inputs)["y"].shape == (2, 3)
     engine = build(PAIR, shapes={"a": ["batch", 3], "b": ["batch", None]})
     assert engine.outputs[0].shape == ("batch", 3)
-    with pytest.raises(tensorkiln.Error, match='batch is already 2. It must be the same throughout "a", "b"'):
+    with pytest.raises(tensorkiln.Error, match=r'batch is already 2\. It must be the same throughout "a", "b"'):
         engine.run(inputs)
 
 
@@ -181,3 +181,18 @@ def test_a_shape_on_the_host_can_be_captured(save_model, gpu):
         context.submit({"x": x, "shape": [3, 4]}, outputs={"y": y})
     graph.replay()
     assert y.eq(0.25).all()
+
+
+def test_no_request_compiles_a_kernel(save_model, gpu, tmp_path, monkeypatch):
+    model = """grow (float[past, 3] cache, float[n, 3] x) => (float[past, 3] y, float[n, 2] z) {
+        y = Tanh(cache)
+        z = MatMul(x, w)
+    }"""
+    engine = tensorkiln.compile(save_model(model, w=W), gpu, samples=[{"cache": rows(0), "x": rows(1)}], cache_dir="")
+    (folder := tmp_path / "kernels").mkdir()
+    monkeypatch.setenv("TENSORKILN_DUMP_KERNELS", str(folder))
+    for count in 0, 1, 7, 1000, 100_003:
+        results = engine.run({"cache": rows(count), "x": rows(count)})
+        assert_allclose(results["y"], np.tanh(rows(count)), rtol=1e-5)
+        assert_array_equal(results["z"], rows(count) @ W)
+    assert not list(folder.iterdir())
