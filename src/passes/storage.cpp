@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/parallel.h"
 #include "eval/interpreter.h"
 #include "ir/view.h"
 #include "passes/fusion_reads.h"
@@ -41,6 +42,36 @@ double largest_magnitude(const Tensor& tensor) {
   return std::ranges::max(lanes);
 }
 
+/// The operands whose magnitudes bound a constant's. Weights are mostly moved and scaled, which need not be done for
+/// that.
+Values bounding_operands(Value constant) {
+  const Node& node = constant.producer();
+  if (node.op() == Op::Gather || is_widening(constant)) return {node.input(0)};
+  return node.op() == Op::Multiply || class_of(node.op()) == OpClass::Movement ? node.inputs() : Values();
+}
+
+/// The largest magnitudes of the constants that have no such operands. They are most of a model, so all cores read
+/// them.
+std::unordered_map<Value, double> measure_constants(const std::vector<const Node*>& nodes) {
+  Values pending;
+  for (const Node* node : nodes) {
+    if (node->output().dtype() != DType::F32) continue;
+    std::ranges::copy_if(node->inputs(), std::back_inserter(pending),
+                         [](Value x) { return x.is_constant() && is_float(x.dtype()); });
+  }
+  std::unordered_set<Value> seen;
+  std::vector<std::pair<Value, double>> leaves;
+  for (size_t next = 0; next < pending.size(); ++next) {
+    if (!seen.insert(pending[next]).second) continue;
+    const Values operands = bounding_operands(pending[next]);
+    if (operands.empty()) leaves.emplace_back(pending[next], 0);
+    pending.insert(pending.end(), operands.begin(), operands.end());
+  }
+  run_jobs(std::ssize(leaves),
+           [&](int64_t index) { leaves[index].second = largest_magnitude(evaluate_constant(leaves[index].first)); });
+  return {leaves.begin(), leaves.end()};
+}
+
 /// The values from which sums, products and movement alone lead to a logarithm.
 std::unordered_set<Value> values_under_logarithms(const std::vector<const Node*>& nodes) {
   const auto is_algebraic = [](Op op) {
@@ -67,6 +98,7 @@ std::unordered_set<Value> values_under_logarithms(const std::vector<const Node*>
 Storage::Storage(const std::vector<const Node*>& nodes, const Target& target)
     : target_(target), narrow_(target.storage) {
   if (narrow_ == DType::F32) return;
+  bounds_ = measure_constants(nodes);
   under_logarithms_ = values_under_logarithms(nodes);
   for (const Node* node : nodes) {
     Facts facts = infer(*node);
@@ -213,20 +245,13 @@ double Storage::largest(Value constant, double limit) const {
   return bound(constant);
 }
 
-/// Weights are mostly moved and scaled, which need not be done to bound them.
 double Storage::bound(Value constant) const {
   if (const auto found = bounds_.find(constant); found != bounds_.end()) return found->second;
-  const Node& node = constant.producer();
-  double result = 0;
-  if (node.op() == Op::Multiply) {
-    result = bound(node.input(0)) * bound(node.input(1));
-  } else if (node.op() == Op::Gather || is_widening(constant)) {
-    result = bound(node.input(0));
-  } else if (class_of(node.op()) == OpClass::Movement) {
-    for (const Value operand : node.inputs()) result = std::max(result, bound(operand));
-  } else {
-    result = largest_magnitude(evaluate_constant(constant));
-  }
+  const Values operands = bounding_operands(constant);
+  if (operands.empty()) return bounds_[constant] = largest_magnitude(evaluate_constant(constant));
+  double result = bound(operands.front());
+  for (const Value operand : std::span(operands).subspan(1))
+    result = constant.op() == Op::Multiply ? result * bound(operand) : std::max(result, bound(operand));
   return bounds_[constant] = result;
 }
 
