@@ -17,11 +17,12 @@ import tensorkiln
 from bench.accuracy import relative_error
 from bench.cases import Case
 from bench.export import OUTPUT, as_numpy, exported, onnxruntime_session
+from bench.networks import NETWORKS
 from bench.turns import take_turns
 
 CASES = {
-    "cpu": (Case("", "resnet50", 1, 224), Case("", "bert", 1, 128)),
-    "cuda": (Case("", "resnet50", 128, 224), Case("", "bert", 32, 384)),
+    "cpu": (Case("", NETWORKS["resnet50"], 1, 224), Case("", NETWORKS["bert"], 1, 128)),
+    "cuda": (Case("", NETWORKS["resnet50"], 128, 224), Case("", NETWORKS["bert"], 32, 384)),
 }
 
 Contestants = Iterator[tuple[str, Callable[[], Any]]]
