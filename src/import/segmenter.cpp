@@ -108,7 +108,7 @@ class Contraction {
     for (size_t& neighbour : neighbours) neighbour = groups_.find(neighbour);
     std::erase(neighbours, group);
     std::ranges::sort(neighbours);
-    neighbours.erase(std::ranges::unique(neighbours).begin(), neighbours.end());
+    neighbours.erase(std::unique(neighbours.begin(), neighbours.end()), neighbours.end());
   }
 
   /// The groups that `start` leads to and that rank between it and `goal`, by rank. Nothing if one of them leads to

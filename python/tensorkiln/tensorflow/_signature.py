@@ -59,8 +59,8 @@ class Signature:
         for node in list(self.graph_def.node):
             if node.op == "ResourceGatherNd":
                 self.graph_def.node.append(_read_apart(node))
-            if node.op in ("Variable", "VariableV2"):  # TensorFlow 2 can load these, but cannot save them again.
-                node.CopyFrom(self._frozen(node.name))
+            if node.op in ("Variable", "VariableV2", "VarHandleOp"):
+                node.CopyFrom(self._lift(node))
         annotate(self.graph_def, self._import(self.graph_def, {}).graph)
 
     def values(self) -> dict[str, Any]:
@@ -120,13 +120,20 @@ class Signature:
         for feed in feeds:
             run(*self.arguments(feed))
 
-    def _frozen(self, name: str) -> Any:
+    def _lift(self, node: Any) -> Any:
+        """What replaces a variable that lives in a loaded graph of TensorFlow 1, and so would not be saved again."""
+        is_handle = node.op == "VarHandleOp"
         with self.model.graph.as_default() as graph:
-            read = tf.identity(graph.get_tensor_by_name(f"{name}:0"))
-        value = tf.make_tensor_proto(self.model.prune([], read)())
-        return tf.compat.v1.NodeDef(
-            name=name, op="Const", attr={"dtype": {"type": value.dtype}, "value": {"tensor": value}}
-        )
+            source, dtype = graph.get_tensor_by_name(f"{node.name}:0"), node.attr["dtype"].type
+            read = tf.raw_ops.ReadVariableOp(resource=source, dtype=dtype) if is_handle else tf.identity(source)
+        value = self.model.prune([], read)()
+        if not is_handle:
+            attributes = {"dtype": {"type": dtype}, "value": {"tensor": tf.make_tensor_proto(value)}}
+            return tf.compat.v1.NodeDef(name=node.name, op="Const", attr=attributes)
+        self.variables[node.name] = tf.Variable(value)
+        self.captures[node.name] = self.variables[node.name].handle
+        attributes = {"dtype": {"type": tf.resource.as_datatype_enum}}
+        return tf.compat.v1.NodeDef(name=node.name, op="Placeholder", attr=attributes)
 
     def _import(self, graph_def: Any, assets: Mapping[str, Any]) -> Any:
         def body(*arguments: Any) -> Any:
