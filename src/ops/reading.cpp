@@ -26,7 +26,7 @@ Size add_read(const Element& element, Range range) {
   Graph& graph = list.graph();
   const std::string suffix =
       format("{}_{}_{}{}", list.producer().id(), list.index(), position, range.low < 0 ? "" : "n");
-  const Size symbol = scoped_symbol(graph, "size", suffix, range);
+  Size symbol = scoped_symbol(graph, "size", suffix, range);
   Attributes attributes = control_attributes(std::vector<Type>{{DType::I64, {}}}, {symbol});
   attributes.set("position", position);
   graph.add(Op::ReadSize, {list}, std::move(attributes));

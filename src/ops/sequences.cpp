@@ -77,7 +77,7 @@ Value item_at(const Stack& stack, Value position) {
 }
 
 Stack with_item(const Stack& stack, Value item, Value position) {
-  const Stack appended = concatenated(stack, stack_of({item}));
+  Stack appended = concatenated(stack, stack_of({item}));
   if (!position) return appended;
   const Value place = checked_position(position, stack.count(), stack.count());
   const Value each = iota(item.graph(), appended.count());
@@ -95,7 +95,7 @@ Stack without_item(const Stack& stack, Value position) {
 Stack split_into_stack(Value x, int64_t axis, Value lengths) {
   Graph& graph = x.graph();
   const int along = normalize_axis(axis, x.rank());
-  const Size size = x.size(along);
+  const Size& size = x.size(along);
   Stack stack{{}, Values(x.rank())};
   lengths = cast(lengths, DType::I64);
   Size widest = read_size(lengths.rank() == 0 ? lengths : reduce(Op::Maximum, lengths, {0}));
