@@ -32,7 +32,8 @@ def on_cuda(inputs: list[DeviceArray], outputs: list[DeviceArray], stream: int, 
     import torch
 
     x, y = torch.as_tensor(inputs[0], device="cuda"), torch.as_tensor(outputs[0], device="cuda")
-    with torch.cuda.stream(torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()):
+    external = torch.cuda.ExternalStream(stream) if stream else None  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(external or torch.cuda.default_stream()):
         y.copy_(x.quantile(0.5, axis, keepdim=True))
 
 
