@@ -21,6 +21,7 @@ struct Parameter {
     Size,         ///< The value of `size`.
     Divisor,      ///< A multiplier and a shift that divide by `size`.
     Beside,       ///< Whether the kernel may run beside those before it. See wait_for_producers().
+    Settled,      ///< Whether the kernels that set the sizes on the device have ended when this one starts.
   };
   Kind kind;
   int index = 0;

@@ -36,11 +36,14 @@ bool has_no_empty_tensor(const Region& region, const Bindings& sizes) {
 
 }  // namespace
 
+bool sets_symbol(const Step& step) {
+  return step.region.anchor() != nullptr && step.region.anchor()->op() == Op::NonZero;
+}
+
 std::vector<std::string> device_symbols_of(const Schedule& schedule) {
   std::vector<std::string> symbols;
   for (const Step& step : schedule.steps) {
-    const Node* anchor = step.region.anchor();
-    if (anchor != nullptr && anchor->op() == Op::NonZero) symbols.push_back(anchor->attributes().text("symbol"));
+    if (sets_symbol(step)) symbols.push_back(step.region.anchor()->attributes().text("symbol"));
   }
   return symbols;
 }
@@ -113,8 +116,7 @@ std::vector<Bindings> Problems::neighbours(int step, const Bindings& sizes) cons
 
 bool Problems::is_idle(int step, const Bindings& sizes) const {
   const Step& own = schedule.steps[step];
-  const bool sets_symbol = own.region.anchor() != nullptr && own.region.anchor()->op() == Op::NonZero;
-  return !sets_symbol &&
+  return !sets_symbol(own) &&
          std::ranges::all_of(own.writes, [&](int slot) { return schedule.slots[slot].byte_count(sizes) == 0; });
 }
 

@@ -5,6 +5,8 @@
 
 namespace kiln::cuda {
 
+/// Whether the step finds a size that depends on data.
+bool sets_symbol(const Step& step);
 /// The symbols that depend on data, in the order in which the steps set them.
 std::vector<std::string> device_symbols_of(const Schedule& schedule);
 

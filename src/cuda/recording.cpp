@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "cuda/generate/generated.h"
+#include "cuda/problems.h"
 #include "cuda/ranges.h"
 
 namespace kiln::cuda {
@@ -144,7 +145,9 @@ class Recorder final : public Launcher {
     for (const Parameter& parameter : method_->candidate->kernels.at(kernel).parameters) add_argument(call, parameter);
     for (const auto bytes : extra) call.extra.emplace_back(bytes.begin(), bytes.end());
     submit(*method_->functions.at(kernel), geometry, std::move(call));
-    if (method_->candidate->overlaps && element_count(geometry.grid) > 0) companion_ = &step();
+    if (element_count(geometry.grid) == 0) return;
+    if (method_->candidate->overlaps) companion_ = &step();
+    follows_count_ = sets_symbol(step());
   }
 
  private:
@@ -185,6 +188,7 @@ class Recorder final : public Launcher {
       case Parameter::Kind::Beside:
         return arguments.push_back(dependent_ && companion_ != nullptr && companion_ != &step() &&
                                    companion_->wave == step().wave);
+      case Parameter::Kind::Settled: return arguments.push_back(!follows_count_);
       case Parameter::Kind::Divisor: return arguments.push_back(encode_divisor(parameter.size.evaluate(sizes_)));
     }
   }
@@ -259,6 +263,7 @@ class Recorder final : public Launcher {
   const Method* method_ = nullptr;
   std::span<const Work> later_;
   const Step* companion_ = nullptr;  ///< That of the last kernel, if another may run beside it.
+  bool follows_count_ = false;       ///< Whether the last kernel sets a size.
   bool came_backwards_ = false;
   bool goes_backwards_ = false;
   std::map<int, void*> staged_;

@@ -56,8 +56,8 @@ def test_depthwise_convolution_and_pooling(check_candidates, precision, channels
 @pytest.mark.parametrize(
     ("channels", "columns", "attributes", "window", "optimum", "precision"),
     [
-        (72, 24, "pads=[1,1,1,1]", (3, 3), (2, 13, 18), "fp16"),
-        (40, 104, "pads=[2,0,1,3], strides=[2,3], dilations=[1,2]", (5, 3), (3, 21, 9), "fp16"),
+        (72, 24, "pads=[1,1,1,1]", (3, 3), (20, 53, 58), "fp16"),
+        (40, 104, "pads=[2,0,1,3], strides=[2,3], dilations=[1,2]", (5, 3), (30, 91, 79), "fp16"),
         (32, 16, "pads=[3,3,3,3]", (7, 7), (9, 150, 141), "bf16"),
         (136, 56, 'auto_pad="SAME_UPPER", strides=[2,2]', (3, 3), (11, 115, 121), "fp16"),
     ],

@@ -125,7 +125,7 @@ def test_grouped_convolutions(save_model, check_every_tiling, shape, columns, gr
 
 @pytest.mark.parametrize(
     ("shape", "columns", "groups", "stride"),
-    [((1, 24, 131, 97), 40, 40, 1), ((3, 64, 128, 128), 96, 8, 2), ((2, 32, 77, 90), 64, 32, 1)],
+    [((1, 24, 131, 97), 40, 40, 1), ((3, 64, 128, 128), 96, 8, 2), ((2, 32, 141, 150), 64, 32, 1)],
 )
 def test_the_moments_of_a_group_norm(save_model, check_every_tiling, shape, columns, groups, stride):
     text = f"""normalized (float[batch, {shape[1]}, height, width] x) => (float[batch, {columns}, ?, ?] y) {{

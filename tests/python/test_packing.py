@@ -1,5 +1,7 @@
 """Encoders that run without their padding give what they would with it, whatever the mask."""
 
+import dataclasses
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -22,8 +24,8 @@ def feeds():
         yield {"input_ids": RANDOM.integers(2, 1000, mask.shape), "attention_mask": mask}
 
 
-def compile_packed(path, gpu):
-    engine = tensorkiln.compile(path, gpu, "fp16", profiles=[LARGE_BATCH])
+def compile_packed(path, gpu, **options):
+    engine = tensorkiln.compile(path, gpu, "fp16", profiles=[LARGE_BATCH], **options)
     if not any(step.method.startswith("hopper") for step in engine.steps):
         pytest.skip("only Hopper's products take their count of rows from the device")
     assert any(step.summary == "nonzero" for step in engine.steps)
@@ -77,3 +79,27 @@ def test_matches_pytorch(gpu, name, exporter):
         has_tokens = feed["attention_mask"].any(axis=1)
         expected = model(*map(torch.from_numpy, feed.values())).numpy()
         assert relative_error(engine.run(feed)[OUTPUT][has_tokens], expected[has_tokens]) <= NARROW_BOUND
+
+
+def test_padding_that_an_output_observes_is_dropped_only_on_request(gpu, tmp_path):
+    import torch
+    from architectures import POOLED
+
+    from bench.accuracy import NARROW_BOUND, relative_error
+    from bench.export import OUTPUT, exported
+    from bench.models import Text
+
+    pooled = POOLED["bert_mean"]
+    network = dataclasses.replace(pooled, name="bert_states", create=lambda: Text(pooled.create().model))
+    model = network.build()
+    path = exported(network, model, "script")
+    compile_packed(path, gpu, ignore_padding=True).save(tmp_path / "packed.kiln")
+    packed = tensorkiln.load(tmp_path / "packed.kiln", gpu)
+    assert any(step.summary == "nonzero" for step in packed.steps)
+    whole = tensorkiln.compile(path, gpu, "fp16", profiles=[LARGE_BATCH])
+    for feed in feeds():
+        wanted = feed["attention_mask"].astype(bool)
+        expected = model(*map(torch.from_numpy, feed.values())).numpy()
+        assert relative_error(packed.run(feed)[OUTPUT][wanted], expected[wanted]) <= NARROW_BOUND
+        has_tokens = wanted.any(axis=1)
+        assert relative_error(whole.run(feed)[OUTPUT][has_tokens], expected[has_tokens]) <= NARROW_BOUND

@@ -11,8 +11,8 @@ Writer::Writer(const Problem& problem, int lanes, bool members)
 
 Code Writer::parameter(const Parameter& wanted, const std::string& type) {
   const auto place = std::find(parameters_.begin(), parameters_.end(), wanted) - parameters_.begin();
-  constexpr std::array kNames{"input", "output", "constant", "workspace", "status",
-                              "step",  "sizes",  "size",     "divisor",   "beside"};
+  constexpr std::array kNames{"input", "output", "constant", "workspace", "status", "step",
+                              "sizes", "size",   "divisor",  "beside",    "settled"};
   const std::string name = format("{}_{}", kNames.at(static_cast<size_t>(wanted.kind)), place);
   if (place == std::ssize(parameters_)) {
     parameters_.push_back(wanted);
@@ -55,6 +55,11 @@ Code Writer::status() {
 }
 
 Code Writer::beside() { return parameter({Kind::Beside}, "bool"); }
+
+std::string Writer::wait_for_sizes() {
+  if (problem_.device_symbols.empty()) return "";
+  return format("  wait_for_producers({});\n", parameter({Kind::Settled}, "bool"));
+}
 
 Code Writer::device_size(const std::string& symbol) {
   const auto& symbols = problem_.device_symbols;
@@ -244,15 +249,18 @@ Code Writer::sizes_are_invalid() {
 }
 
 Kernel Writer::finish_statements(std::string entry, std::string_view header, int threads, const Code& idle) {
-  const std::string wait = format("  wait_for_producers({});\n  release_consumers();\n", beside());
-  const std::string leave = format("  if ({} || {}) return;\n", idle, sizes_are_invalid());
-  // A size on the device is itself a producer's result, and any index may depend on it.
-  const bool waits_first = !problem_.device_symbols.empty();
-  const std::string definition = format(
-      "extern \"C\" __global__ __launch_bounds__({}) void {}(const __grid_constant__ Arguments arguments) "
-      "{{\n{}{}{}  outlast_producers();\n}}\n",
-      threads, entry, waits_first ? wait + leave + statements(Stage::Early) : leave + statements(Stage::Early) + wait,
-      statements(Stage::Loading), statements(Stage::Late));
+  const std::string sizes = wait_for_sizes();
+  const Code invalid = sizes_are_invalid(), overlaps = beside();
+  const std::string definition =
+      format(R"(extern "C" __global__ __launch_bounds__({}) void {}(const __grid_constant__ Arguments arguments) {{
+{}  if ({} || {}) return outlast_producers();
+{}  wait_for_producers({});
+  release_consumers();
+{}{}  outlast_producers();
+}}
+)",
+             threads, entry, sizes, idle, invalid, statements(Stage::Early), overlaps, statements(Stage::Loading),
+             statements(Stage::Late));
   return finish(std::move(entry), header, definition);
 }
 

@@ -34,6 +34,8 @@ class Writer {
   Code status();
   /// The argument of wait_for_producers().
   Code beside();
+  /// The statement, if any, after which the sizes on the device may be read.
+  std::string wait_for_sizes();
   /// Where a symbol that depends on data is kept.
   Code device_size(const std::string& symbol);
 

@@ -135,10 +135,9 @@ hopper::Workload workload_of(const Problem& problem, const Match& match) {
 
 Kernel kernel_of(const Problem& problem, const Match& match, const Config& config, Results results) {
   const auto definitions = [&](Writer& writer) {
-    const std::string counting =
-        match.counts_on_device
-            ? format("  wait_for_producers();\n  parameters.extents.batch = {};\n", writer.print(match.batch))
-            : format("  parameters.beside = {};\n", writer.beside());
+    std::string counting = writer.wait_for_sizes();
+    counting += match.counts_on_device ? format("  parameters.extents.batch = {};\n", writer.print(match.batch))
+                                       : format("  parameters.beside = {};\n", writer.beside());
     return format(R"(constexpr hopper::Config kConfig{};
 
 extern "C" __global__ __launch_bounds__(kConfig.threads(), kConfig.occupancy) void hopper_product(

@@ -140,9 +140,11 @@ Estimate best_pipeline(const Config& tiling, const Workload& workload) {
   return best;
 }
 
-/// Balancing is for a last round that would idle, as it may whenever the rows depend on data.
+/// Balancing is for a last round that would idle, as it may whenever the rows depend on data. On average that
+/// is half a round, and only deep products gain more than the balanced kernel costs.
 bool suits_rows(const Config& c, const Workload& workload) {
-  if (workload.rows_vary) return c.balanced || !c.persistent || c.resident();
+  const bool is_deep = c.slices() * c.slice_depth >= 4 * kRelayDepth;
+  if (workload.rows_vary) return c.balanced == (is_deep && c.persistent && !c.resident());
   return !c.balanced || c.cuts(c.jobs(workload.extents), workload.multiprocessors / c.cluster());
 }
 
