@@ -134,7 +134,9 @@ typedef struct kiln_options {
   size_t sample_count;
   /* "Range", "Optimal", "Range+Optimal" or "ImplicitBatchModeCompatible". By default Range, tuned for the median. */
   const char* strategy;
-  int32_t strict;       /* Whether to refuse shapes that are outside every profile. */
+  int32_t strict; /* Whether to refuse shapes that are outside every profile. */
+  /* Whether outputs are unwanted at the tokens that attention masks, so that an encoder may skip them. */
+  int32_t ignore_padding;
   int64_t memory_limit; /* In bytes, on the working memory of all the engine's runs together. By default none. */
   kiln_allocator allocator;
   const kiln_input_shape* shapes;

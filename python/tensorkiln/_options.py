@@ -48,6 +48,8 @@ class Options(TypedDict, total=False):
     """Inputs' shapes, beyond what the model says. A name ties sizes, a number fixes one, and None leaves it."""
     strict: bool | None
     """Whether to refuse shapes that are outside every profile."""
+    ignore_padding: bool | None
+    """Whether outputs are unwanted at the tokens that attention masks, so that an encoder may skip them."""
     signature: str | None
     """Of a SavedModel. By default the one that serves."""
     tags: str | None
@@ -136,6 +138,7 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "strategy": (str, "is text"),
     "shapes": (_shapes, "is {input: sizes}, where each size is a name, a number or None"),
     "strict": (bool, "is True or False"),
+    "ignore_padding": (bool, "is True or False"),
     "signature": (str, "is text"),
     "tags": (str, "is text"),
     "threads": (_count(31), "must be a positive integer"),

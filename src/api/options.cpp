@@ -69,6 +69,7 @@ EngineOptions to_options(const kiln_options* chosen) {
     options.shapes[required(shape.name, "name")] = to_input_shape(shape);
   if (given.strategy != nullptr) options.strategy = given.strategy;
   options.strict = given.strict != 0;
+  options.ignore_padding = given.ignore_padding != 0;
   if (given.signature != nullptr) options.signature = given.signature;
   if (given.tags != nullptr) options.tags = given.tags;
   for (const char* pin : required_list(given.keep_fp32, given.keep_fp32_count, "keep_fp32"))

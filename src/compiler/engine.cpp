@@ -132,6 +132,7 @@ std::shared_ptr<const Variant> Engine::add_variant(EngineFile file, const Exampl
   const EngineOptions& options = facilities_.options;
   Facilities facilities = facilities_;
   if (!options.profiles.empty()) file.profiles = options.profiles;
+  if (options.ignore_padding) file.options["ignore_padding"] = "1";
   if (options.strict) file.options["strict"] = "1";
   if (options.strict && file.profiles.empty())
     fail("strict needs profiles or samples, to say which shapes are allowed");

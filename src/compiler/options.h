@@ -20,6 +20,7 @@ struct EngineOptions {
   std::optional<Precision> precision;
   std::vector<Profile> profiles;
   bool strict = false;
+  bool ignore_padding = false;
   std::vector<std::string> keep_fp32;  ///< See check_pins.
 
   /// By input: ranks, names for sizes and fixed sizes, beyond what the model declares.

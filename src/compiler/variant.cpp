@@ -34,7 +34,10 @@ std::unique_ptr<Graph> lowered_graph(const EngineFile& file, const Backend& back
   }
   quantize_as_planned(*graph, file, backend);
   reader = ShapeReader::take_from(graph);
-  if (!has_control(*graph)) lower(*graph, target_for(file, *graph, backend, reader));
+  if (has_control(*graph)) return graph;
+  Target target = target_for(file, *graph, backend, reader);
+  target.ignores_padding = file.options.contains("ignore_padding");
+  lower(*graph, target);
   return graph;
 }
 
