@@ -138,7 +138,7 @@ class Rewriter {
       for (const std::string_view name : {"frame_name", "parallel_iterations"}) {
         if (enter->attributes.contains(name)) attributes.emplace(name, enter->attributes.at(name));
       }
-      path = add({path + "/enter", "Enter", {path}, std::move(attributes)});
+      path = add({format("{}/enter", path), "Enter", {path}, std::move(attributes)});
     }
     return path;
   }
