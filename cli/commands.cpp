@@ -64,7 +64,8 @@ Json facts_of(const std::string& device) {
 }  // namespace
 
 void build(const Settings& settings) {
-  const std::string target = settings.output.empty() ? model_name(settings).replace_extension(".kiln").string() : settings.output;
+  const std::string target =
+      settings.output.empty() ? model_name(settings).replace_extension(".kiln").string() : settings.output;
   check_engine_path(target, settings);
   if (!settings.steps_file.empty()) check_writable(settings.steps_file, settings);
   const Session session(settings);
@@ -141,10 +142,13 @@ void doctor(const Settings& settings) {
     fmt::print("tensorkiln {} on glibc {}\n", kiln_version(), gnu_get_libc_version());
     for (const auto& device : result["devices"].items()) {
       fmt::print("\n[{}]\n", device.key());
-      for (const auto& fact : device.value().items()) fmt::print("{}: {}\n", fact.key(), fact.value().get<std::string>());
+      for (const auto& fact : device.value().items())
+        fmt::print("{}: {}\n", fact.key(), fact.value().get<std::string>());
     }
     if (result.contains("auto")) {
-      fmt::print("\nThe device `auto` takes {}. A GPU needs compute capability 7.5 and NVIDIA's driver 580, or later.\n", taken);
+      fmt::print(
+          "\nThe device `auto` takes {}. A GPU needs compute capability 7.5 and NVIDIA's driver 580, or later.\n",
+          taken);
     }
   }
   if (taken.empty()) throw Error("no device can be used");

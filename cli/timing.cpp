@@ -42,7 +42,8 @@ Timing time_runs(const Engine& engine, const std::vector<Array>& inputs, const S
   const auto on_every_stream = [&](int count, double milliseconds) {
     std::vector<std::future<std::vector<TimedRun>>> others;
     for (Context& context : std::span(contexts).subspan(1)) {
-      others.push_back(std::async(std::launch::async, keep_running, std::ref(context), inputs, stream, count, milliseconds));
+      others.push_back(
+          std::async(std::launch::async, keep_running, std::ref(context), inputs, stream, count, milliseconds));
     }
     std::vector<TimedRun> runs = keep_running(contexts[0], inputs, stream, count, milliseconds);
     for (auto& other : others) std::ranges::copy(other.get(), std::back_inserter(runs));

@@ -192,7 +192,8 @@ class Reporter {
       if (input.is_constant()) weight_bytes += bytes_of(input);
       if (numbers_.contains(&producer)) earlier.insert(numbers_.at(&producer));
       // The inputs of a stage or of a loop's body have no names.
-      if (producer.op() == Op::Input && !producer.attributes().text("name").empty()) inputs.insert(producer.attributes().text("name"));
+      if (producer.op() == Op::Input && !producer.attributes().text("name").empty())
+        inputs.insert(producer.attributes().text("name"));
     }
     for (const auto& [name, value] : node.graph().outputs()) {
       if (&stored(value).producer() == &node && !name.empty()) outputs.push_back(name);
