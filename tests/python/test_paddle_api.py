@@ -13,6 +13,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import tensorkiln
+from bench.paddle_models import printed_page
 from tensorkiln import paddle as inference
 
 # Both hold relu(x[n, 3] @ WEIGHT + BIAS), as written by Paddle, and share model.pdiparams.
@@ -190,6 +191,13 @@ def test_a_damaged_program_never_crashes(program):
         except tensorkiln.Error:
             refused += 1
     assert refused > 50
+
+
+def test_a_detector_marks_the_same_pixels_in_fp16(device, shared_model):
+    engines = (tensorkiln.compile(shared_model("ppocr_v3_det"), device, precision) for precision in ("fp16", "fp32"))
+    half, full = (engine.run({"x": printed_page(1, 320, 480)})["sigmoid_0.tmp_0"] > 0.3 for engine in engines)
+    assert full.mean() > 0.05
+    assert np.mean(half == full) >= 0.999
 
 
 def test_the_example_marks_the_text(cpu, shared_model, tmp_path):
