@@ -63,7 +63,7 @@ Values import_suppression(const Call& call) {
 /// Suppresses within each class, then gives each image's best boxes of any class, padded with zeros.
 Values import_combined_suppression(const Call& call) {
   const Value by_class = transpose(of_rank(call, 1, 3, "scores"), {0, 2, 1});
-  const Size batch = by_class.size(0), classes = by_class.size(1), count = by_class.size(2);
+  const Size &batch = by_class.size(0), &classes = by_class.size(1), &count = by_class.size(2);
   const Value given = expand(transpose(of_rank(call, 0, 4, "boxes"), {0, 2, 1, 3}), {batch, classes, count, 4});
   const Values ranked = top_k(merge_axes(by_class, 0, 2), 1, count, true);
   const Value boxes = gather_nd(merge_axes(given, 0, 2), unsqueeze(ranked[1], {-1}), 1);
