@@ -132,7 +132,7 @@ def compile(
 
     Args:
         device: "auto" (the GPU if there is one), "cpu", "cuda" or "cuda:N".
-        precision: "fp32", "tf32", "fp16", "bf16", "int8", "fp8" or "auto". By default an engine file's own, and else "fp32".
+        precision: "fp32", "tf32", "fp16", "bf16", "int8", "fp8" or "auto". By default an engine file's, else "fp32".
         options: See `Options`.
     """
     if isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
