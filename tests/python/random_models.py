@@ -24,6 +24,8 @@ ROUNDING = {"fp32": 2**-20, "fp16": 2**-11, "bf16": 2**-8}
 NOISE = np.random.default_rng(0).uniform(-1, 1, 1 << 19).astype(np.float32)
 # Their results are exact in every precision if their operands are, so something discrete may depend on them.
 EXACT = {"Cast", "Compress", "Concat", "Expand", "Gather", "Pad", "Relu", "Reshape", "Slice", "Transpose", "Where"}
+# The order of their sums is free, so even an exact operand is disturbed by a bit of fp32.
+SUMS = {"AveragePool", "Conv", "ConvTranspose", "CumSum", "MatMul", "ReduceMean", "ReduceSum"}
 OPTIONS = onnxruntime.SessionOptions()
 OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 OPTIONS.intra_op_num_threads = 1
@@ -173,11 +175,14 @@ class Draft:
         def run(number):
             arrays = {x: x.runs[feed][number] for x in operands}
             arrays |= {x: self.disturb(array) for x, array in arrays.items() if number and not x.exact}
+            if number and op in SUMS and operands[0].exact:
+                terms = arrays[operands[0]]
+                arrays[operands[0]] = terms * (1 + 2**-23 * NOISE[number : number + terms.size].reshape(terms.shape))
             return session.run([output], {f"i{index}": arrays[x] for index, x in enumerate(operands)})[0]
 
         results = [run(0)]
         need(results[0].size <= self.most_elements and np.abs(results[0]).max(initial=0) < 1000)
-        is_steady = results[0].dtype.kind != "f" or all(x.exact for x in operands)
+        is_steady = results[0].dtype.kind != "f" or (op not in SUMS and all(x.exact for x in operands))
         results += results * DISTURBED_RUNS if is_steady else map(run, range(1, 1 + DISTURBED_RUNS))
         # It does not check the shapes of empty parts either.
         if op == "Concat":
