@@ -51,6 +51,7 @@ void add_operator(const kiln_operator& given) {
     std::vector<kiln_type> types(call.output_count, {.rank = KILN_MOST_AXES + 1});
     call_out(call, [&](const kiln_call* each) { return infer(user, each, types.data()); });
     std::vector<Tensor> results;
+    results.reserve(types.size());
     for (const kiln_type& type : types) results.push_back(to_hollow(type));
     return results;
   };

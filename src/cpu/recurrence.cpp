@@ -152,6 +152,7 @@ void add_recurrence(Builder& builder, const Node& node) {
   builder.set_method("recurrence");
   builder.add(node.output().count(), [=, &kernels](const Bindings& sizes) -> Task {
     std::vector<BoundArray> bound;
+    bound.reserve(arrays.size());
     for (const Array& array : arrays) bound.push_back(array.at(sizes));
     return [=, &kernels](const Frame& frame) {
       const auto at = [&](size_t index) { return bound[index].data<float>(frame); };
