@@ -67,7 +67,7 @@ class Subject:
         return itertools.cycle(shapes)
 
     def milliseconds(self, call: Callable[[], object]) -> float:
-        wait = torch.cuda.synchronize if self.device == "cuda" else lambda: None
+        wait: Callable[[], None] = torch.cuda.synchronize if self.device == "cuda" else lambda: None
         wait()
         start = time.perf_counter()
         call()
