@@ -201,6 +201,9 @@ class Tuner {
       const int repeats = contender.milliseconds < 2 * kShortStep ? 8 : 1;
       if (contender.milliseconds < 2 * best + kShortStep)
         contender.milliseconds = time(std::vector(repeats, work), 5) / repeats;
+      // A burst does not show what a long step costs at the power limit, so a near tie goes to the expected order.
+      if (contender.milliseconds > kShortStep)
+        contender.milliseconds *= 1 + 0.01 * static_cast<double>(std::min<int64_t>(&contender - contenders.data(), 3));
       if (!contender.candidate->runs_sequel) contender.milliseconds += sequel;
       best = std::min(best, contender.milliseconds);
       report(Severity::Debug, format("step {} alone: {} {:.2f} us", family.steps.front(), contender.candidate->name,
