@@ -35,6 +35,8 @@ class Row:
     ms: float | None = None
     best_ms: float | None = None
     build_s: float | None = None
+    warm_build_s: float | None = None
+    device_mb: int | None = None
     error: float | None = None
     bound: float | None = None
     failure: str | None = None

@@ -92,6 +92,16 @@ def latencies(call: Call) -> list[float]:
     return seconds[WARM_UP_CALLS:]
 
 
+def measure_rebuild(trial: Trial, row: Row) -> None:
+    """The libraries are loaded by now, so the memory that a second engine takes is its own."""
+    inputs = {name: x.cuda() for name, x in trial.inputs.items()}
+    free, start = torch.cuda.mem_get_info()[0], time.perf_counter()
+    engine = trial.compile()
+    row.warm_build_s = round(time.perf_counter() - start, 2)
+    engine.run(inputs)
+    row.device_mb = round((free - torch.cuda.mem_get_info()[0]) / 1e6)
+
+
 def work(parent: Connection, name: str, engines: Sequence[str], settings: Settings, build_alone: bool) -> None:
     os.setpgid(0, 0)  # torch.compile's own workers then end with this one.
     torch.set_grad_enabled(False)
@@ -109,6 +119,8 @@ def work(parent: Connection, name: str, engines: Sequence[str], settings: Settin
         with contestant.guard():
             if contestant.call:
                 contestant.record(latencies(contestant.call))
+            if contestant.call and contestant.row.engine == ENGINE:
+                measure_rebuild(trial, contestant.row)
     parent.send([contestant.row for contestant in contestants])
 
 

@@ -104,7 +104,7 @@ class UNet(nn.Module):
 
 class Residual(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
-        branch: Tensor = super().forward(input)
+        branch: Tensor = super().forward(input)  # type: ignore[no-untyped-call]
         return input + branch
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch.utils.dlpack import from_dlpack
@@ -33,6 +34,7 @@ class Trial:
     def __init__(self, case: Case, settings: Settings) -> None:
         self.case = case
         self.settings = settings
+        self.cache = TemporaryDirectory()  # Its own, so that the first build is cold.
         self.model = case.network.build()
         self.inputs = case.network.sample(case.shape)
         self.expected, self.bound = Judge(self.model, settings.device, settings.precision)(self.inputs)
@@ -51,6 +53,7 @@ class Trial:
             precision=self.settings.precision,
             threads=self.settings.threads,
             profiles=[profile],
+            cache_dir=self.cache.name,
         )
 
 
