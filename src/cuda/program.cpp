@@ -58,6 +58,8 @@ void CudaProgram::add_winners(const CompileSettings& settings) {
 }
 
 void CudaProgram::add_neighbours(const CompileSettings& settings) {
+  // In doublings of the load. A network of many different steps makes do with the nearer neighbours.
+  const double farthest = families_.size() > 32 ? 4.5 : INFINITY;
   run_jobs(std::ssize(families_), [&](int64_t family) {
     const int first = families_[family].front();
     const auto add = [&](const SharedCandidate& candidate, const Bindings& sizes) {
@@ -74,6 +76,8 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
     const SharedCandidate expected = expected_candidate(problems_.at(first, settings.optimum), *winner);
     if (winner->runs_sequel) add(expected, settings.optimum);  // For sizes at which the two steps cannot be joined.
     for (const Bindings& sizes : problems_.neighbours(first, settings.optimum)) {
+      const double distance = std::abs(std::log2(problems_.load(first, sizes) / rungs_[first].front().load));
+      if (distance > farthest) continue;
       const SharedCandidate candidate = expected_candidate(problems_.at(first, sizes), *winner);
       // Where the expectation is the same as at the optimum, so is the best guess at the winner.
       if (candidate->name != expected->name && candidate->name != winner->name) add(candidate, sizes);

@@ -25,6 +25,10 @@ std::vector<SharedCandidate> share(Candidates candidates) {
   return shared;
 }
 
+bool is_library(const Candidate& candidate) {
+  return candidate.name.starts_with("cublas") || candidate.name.starts_with("cudnn");
+}
+
 std::vector<SharedCandidate> offered_candidates(const Problem& problem) {
   std::vector<SharedCandidate> candidates = share(list_candidates(problem));
   const char* choice = std::getenv("TENSORKILN_METHOD");
@@ -33,6 +37,21 @@ std::vector<SharedCandidate> offered_candidates(const Problem& problem) {
   const auto is_other = [&](const SharedCandidate& candidate) { return !candidate->name.starts_with(choice); };
   if (!std::ranges::all_of(candidates, is_other)) std::erase_if(candidates, is_other);
   return candidates;
+}
+
+/// Compiling takes most of a build, so the more families there are, the fewer candidates of each sort each may try.
+void shorten(std::vector<SharedCandidate>& candidates, size_t families) {
+  constexpr size_t kMostKernels = 140, kFewFamilies = 16;
+  if (families <= kFewFamilies) return;
+  const bool leads_with_own = !is_library(*candidates.front());
+  size_t own = std::max<size_t>(kMostKernels / families, 1), joined = own > 3 ? 2 : 1;
+  size_t libraries = !leads_with_own ? own + 1 : own > 2 ? 1 : 0;
+  for (SharedCandidate& candidate : std::exchange(candidates, {})) {
+    size_t& left = is_library(*candidate) ? libraries : candidate->runs_sequel ? joined : own;
+    if (left == 0) continue;
+    --left;
+    candidates.push_back(std::move(candidate));
+  }
 }
 
 /// A candidate for every step of a family.
@@ -108,6 +127,7 @@ class Tuner {
   void gather_contenders(Family& family) const {
     const int step = family.steps.front();
     std::vector<SharedCandidate> candidates = offered_candidates(problems_.at(step, sizes_));
+    shorten(candidates, families_.size());
     std::string key =
         format("choice {} {} {}", setting_.device.name, setting_.device.driver_version, problems_.signature(step));
     for (const auto& [name, range] : sizes_) key += format(" {}={}", name, range.high);
