@@ -305,7 +305,8 @@ def discrete(g, x, values):
 @layer
 def top_k(g, x, values):
     axis = any_axis(g, x)
-    need(all(size > 0 for size in x.sizes(axis).values()))
+    # ONNX Runtime 1.30 seems not to survive an empty axis before the sorted one.
+    need(all(size > 0 for other in range(axis % x.rank + 1) for size in x.sizes(other).values()))
     count = g.pick([1], [2], size_of(g, x, axis))
     largest = g.pick(0, 1)
     if not x.exact or g.chance():
