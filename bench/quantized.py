@@ -37,7 +37,7 @@ class OneSample(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantize_with_onnxruntime(source: Path, target: Path, sample: dict[str, Any]) -> None:
-    """As its manual advises for x86: u8 by i8, statically for a convolutional network and dynamically for a transformer."""
+    """As its manual advises for x86: u8 by i8, statically for convolutions and dynamically for a transformer."""
     kinds = quantization.QuantType
     if "x" in sample:
         options = {"activation_type": kinds.QUInt8, "weight_type": kinds.QInt8, "per_channel": True}

@@ -22,7 +22,8 @@ std::vector<std::vector<NamedFile>> list_samples(const std::vector<std::string>&
     }
     if (paths.empty()) throw Error(fmt::format("{} is not a folder of .npy files", folder));
     if (!samples.empty() && paths.size() != samples.size())
-      throw Error(fmt::format("{} has {} .npy files, but the folder before it has {}", folder, paths.size(), samples.size()));
+      throw Error(
+          fmt::format("{} has {} .npy files, but the folder before it has {}", folder, paths.size(), samples.size()));
     samples.resize(paths.size());
     for (auto sample = samples.begin(); const std::string& path : paths) sample++->push_back({name, path});
   }
@@ -33,7 +34,8 @@ const char* unless_empty(const std::string& text) { return text.empty() ? nullpt
 
 }  // namespace
 
-PrecisionOptions::PrecisionOptions(const Settings& settings, Options& options) : files_(list_samples(settings.samples)) {
+PrecisionOptions::PrecisionOptions(const Settings& settings, Options& options)
+    : files_(list_samples(settings.samples)) {
   for (const std::string& pin : settings.keep_fp32) pins_.push_back(pin.c_str());
   // Calibration needs one sample at a time, after a first that tells the importer the inputs' ranks.
   const bool streams = files_.size() > 1 && (settings.precision == "int8" || settings.precision == "fp8");

@@ -27,7 +27,9 @@ class ConvertedGraphDef {
 
 inline ConvertedGraphDef convert_graph_def(std::string_view graph_def, const std::vector<const char*>& outputs,
                                            const kiln_conversion_options& options) {
-  return {{.bytes = graph_def.data(), .size = graph_def.size(), .outputs = outputs.data(), .output_count = outputs.size()}, options};
+  return {
+      {.bytes = graph_def.data(), .size = graph_def.size(), .outputs = outputs.data(), .output_count = outputs.size()},
+      options};
 }
 
 }  // namespace v1

@@ -22,7 +22,8 @@ using StepCost = kiln_step_cost;
 
 class Error : public std::runtime_error {
  public:
-  explicit Error(const std::string& message, kiln_status status = KILN_FAILED) : runtime_error(message), status_(status) {}
+  explicit Error(const std::string& message, kiln_status status = KILN_FAILED)
+      : runtime_error(message), status_(status) {}
   kiln_status status() const { return status_; }
 
  private:
@@ -96,7 +97,9 @@ class Context {
     check(kiln_context_set_output_allocator(handle_.get(), *allocate_ ? call : nullptr, allocate_.get()));
   }
 
-  void set_cancellation(kiln_cancellation cancellation) { check(kiln_context_set_cancellation(handle_.get(), cancellation)); }
+  void set_cancellation(kiln_cancellation cancellation) {
+    check(kiln_context_set_cancellation(handle_.get(), cancellation));
+  }
 
   std::vector<int64_t> output_shape(const char* name) {
     size_t rank = 0;
@@ -139,7 +142,9 @@ class Engine {
 
   void save(const std::string& path) const { check(kiln_engine_save(handle_.get(), path.c_str())); }
 
-  void refit(const std::vector<Array>& weights) { check(kiln_engine_refit(handle_.get(), weights.data(), weights.size())); }
+  void refit(const std::vector<Array>& weights) {
+    check(kiln_engine_refit(handle_.get(), weights.data(), weights.size()));
+  }
   void refit_from(const std::string& path) { check(kiln_engine_refit_from(handle_.get(), path.c_str())); }
 
   std::string device() const { return info().device; }
@@ -163,7 +168,7 @@ class Engine {
   /// A tensor for each of `outputs()`.
   std::vector<Tensor> run(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
                           void* stream = nullptr, kiln_cancellation cancellation = {}) const {
- const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, cancellation};
+    const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, cancellation};
     std::vector<kiln_tensor*> results(info().output_count);
     check(kiln_engine_run(handle_.get(), &request, results.data()));
     return {results.begin(), results.end()};

@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "compiler/calibration.h"
 #include "ops/builder.h"
@@ -17,7 +16,10 @@ constexpr std::string_view kEndOfEntry{"\0", 1};
 
 std::vector<std::string> split(std::string_view text, std::string_view separator) {
   std::vector<std::string> parts;
-  for (const auto part : std::views::split(text, separator)) parts.emplace_back(part.begin(), part.end());
+  for (size_t begin = 0, end = 0; !text.empty() && end != std::string_view::npos; begin = end + separator.size()) {
+    end = text.find(separator, begin);
+    parts.emplace_back(text.substr(begin, end - begin));
+  }
   return parts;
 }
 

@@ -18,6 +18,7 @@ void collect_weights(const Graph& graph, std::map<std::string, Type>& types) {
 
 std::string outline(const std::vector<Port>& ports) {
   std::vector<std::string> parts;
+  parts.reserve(ports.size());
   for (const auto& [name, type] : ports)
     parts.push_back(format("\"{}\" {} of rank {}", name, type.dtype, type.shape.size()));
   return join(parts);
@@ -29,6 +30,7 @@ std::vector<Port> replaceable_weights(const EngineFile& file) {
   std::map<std::string, Type> types;
   collect_weights(*file.graph(), types);
   std::vector<Port> weights;
+  weights.reserve(types.size());
   for (const auto& [name, type] : types) weights.push_back({name, type});
   return weights;
 }

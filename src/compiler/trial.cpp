@@ -33,7 +33,8 @@ EngineFile with_graph(EngineFile file, const Graph& graph) {
   for (const Node* node : graph.nodes()) {
     if (node->op() != Op::Weight) continue;
     const Tensor& value = node->attributes().tensor();
-    file.weights.try_emplace(node->attributes().text("name"), value.storage(), value.bytes().size());
+    file.weights.try_emplace(node->attributes().text("name"),
+                             EngineFile::Weight{value.storage(), value.bytes().size()});
   }
   return file;
 }

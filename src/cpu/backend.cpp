@@ -5,9 +5,9 @@
 #include <fstream>
 
 #include "base/format.h"
-#include "cpu/memory.h"
-#include "cpu/limits.h"
 #include "cpu/byte_product.h"
+#include "cpu/limits.h"
+#include "cpu/memory.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
 #include "cpu/threads.h"

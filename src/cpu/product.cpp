@@ -102,7 +102,7 @@ bool is_plain_product(const Node& node) {
 }
 
 Tensor weight_words(const Builder& builder, const Node& node, DType dtype) {
-  const Tensor weights = builder.constant(node.input(1), dtype);
+  Tensor weights = builder.constant(node.input(1), dtype);
   const int64_t columns = node.output().size(-1).constant();
   const int64_t together = sizeof(float) / byte_size(dtype);
   const int64_t words = weights.count() / columns / together;

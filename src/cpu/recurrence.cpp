@@ -29,7 +29,8 @@ struct Layout {
       const int64_t direction = row / units, unit = row % units;
       for (const Phase phase : recurrence.phases()) {
         for (int64_t gate = 0; gate < gate_count(phase); ++gate) {
-          const float* from = weights + ((direction * recurrence.gates() + first_gate(phase) + gate) * units + unit) * units;
+          const float* from =
+              weights + ((direction * recurrence.gates() + first_gate(phase) + gate) * units + unit) * units;
           float* column = to + offset(direction, unit / lanes, phase) + gate * lanes + unit % lanes;
           for (int64_t step = 0; step < units; ++step) column[step * gate_count(phase) * lanes] = from[step];
         }
@@ -96,7 +97,8 @@ struct Run {
     // Threads that take whole sequences never wait for one another, but each of them reads all the weights.
     constexpr int64_t kWorthWaitingFor = 12'000, kCachedFloats = 256 << 10, kFewestRows = 4;
     const bool has_idle_threads = layout.directions() * ceil_divide(batch, kFewestRows) < thread_count();
-    const bool exceeds_cache = layout.size() > kCachedFloats * layout.directions() && thread_count() > layout.directions();
+    const bool exceeds_cache =
+        layout.size() > kCachedFloats * layout.directions() && thread_count() > layout.directions();
     exceeds_cache || (has_idle_threads && work > kWorthWaitingFor) ? share_units(work) : share_sequences(work);
     float* last = result + position(steps, 0, 0) * layout.units;
     for_each_state(steps, [&](const float* row, int64_t offset) { std::copy_n(row, layout.units, last + offset); });
@@ -147,7 +149,8 @@ void add_recurrence(Builder& builder, const Node& node) {
   for (const Value input : node.inputs())
     arrays.push_back(arrays.size() == 1 && has_constant_weights ? panels : builder.dense(input, input.dtype()));
   arrays.push_back(panels);
-  arrays.push_back(builder.temporary(DType::F32, {layout.directions() * Run::kStates, node.output().size(1), layout.padded()}));
+  arrays.push_back(
+      builder.temporary(DType::F32, {layout.directions() * Run::kStates, node.output().size(1), layout.padded()}));
   arrays.push_back(builder.define(node.output(), DType::F32));
   builder.set_method("recurrence");
   builder.add(node.output().count(), [=, &kernels](const Bindings& sizes) -> Task {
@@ -158,7 +161,8 @@ void add_recurrence(Builder& builder, const Node& node) {
       const auto at = [&](size_t index) { return bound[index].data<float>(frame); };
       if (!has_constant_weights) layout.pack(at(1), at(5));
       const Integers& shape = bound[0].shape;
-      Run{layout, kernels, shape[0], shape[1], at(0), at(5), at(2), at(3), bound[4].data<int32_t>(frame), at(6), at(7)}.run();
+      Run{layout, kernels, shape[0], shape[1], at(0), at(5), at(2), at(3), bound[4].data<int32_t>(frame), at(6), at(7)}
+          .run();
     };
   });
 }

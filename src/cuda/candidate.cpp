@@ -23,7 +23,7 @@ Candidates product_candidates(const Problem& problem) {
   if (is_depthwise) {
     add(depthwise_candidates(problem));
     add(loop_candidates(problem));
-    std::ranges::stable_partition(candidates, std::logical_not(), &Candidate::runs_sequel);
+    std::ranges::stable_sort(candidates, {}, &Candidate::runs_sequel);
     return candidates;
   }
   add(hopper_candidates(problem));

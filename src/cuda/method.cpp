@@ -27,7 +27,7 @@ std::vector<Packing> all_packings(const Candidate& candidate, const Step& step, 
 }
 
 std::shared_ptr<void> upload(const Tensor& tensor, const Allocator& allocate) {
- std::shared_ptr<void> memory = allocate(tensor.byte_count());
+  std::shared_ptr<void> memory = allocate(tensor.byte_count());
   copy_memory(memory.get(), tensor.data(), tensor.byte_count());
   return memory;
 }

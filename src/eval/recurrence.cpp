@@ -58,10 +58,16 @@ Tensor evaluate_recurrence(const Node& node, std::span<const Tensor> inputs) {
   std::fill_n(result.data<float>(), result.count(), 0.0F);
   for (int64_t number = 0; number < walks; ++number) {
     const int64_t direction = number % directions;
-    const auto row = [&](const Tensor& x, int64_t time) { return x.data<float>() + (time * walks + number) * x.shape()[3]; };
+    const auto row = [&](const Tensor& x, int64_t time) {
+      return x.data<float>() + (time * walks + number) * x.shape()[3];
+    };
     const auto initial = [&](int64_t state) { return Vector(row(inputs[3], state), row(inputs[3], state) + units); };
-    Walk walk{recurrence.cell, units, inputs[1].data<float>() + direction * width * units,
-              inputs[2].data<float>() + direction * units, initial(0), initial(recurrence.states() - 1)};
+    Walk walk{recurrence.cell,
+              units,
+              inputs[1].data<float>() + direction * width * units,
+              inputs[2].data<float>() + direction * units,
+              initial(0),
+              initial(recurrence.states() - 1)};
     const int64_t length = std::clamp<int64_t>(inputs[4].integer(number / directions), 0, steps);
     for (int64_t step = 0; step < length; ++step) {
       const int64_t time = recurrence.backwards[direction] != 0 ? length - 1 - step : step;

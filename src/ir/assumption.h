@@ -17,9 +17,7 @@ struct Assumption {
   Integers shape;  ///< All -1, if only the rank is assumed.
   std::optional<Integers> values;
 
-  Need need() const {
-    return values ? Need::Values : shape.empty() || shape.front() < 0 ? Need::Rank : Need::Shape;
-  }
+  Need need() const { return values ? Need::Values : shape.empty() || shape.front() < 0 ? Need::Rank : Need::Shape; }
   bool operator==(const Assumption&) const = default;
 };
 

@@ -16,8 +16,10 @@ int item_rank(const Stack& stack) { return stack.rows.rank() - 1; }
 
 Stack concatenated(const Stack& a, const Stack& b) {
   if (a.rows.dtype() != b.rows.dtype() || item_rank(a) != item_rank(b)) {
-    fail("a sequence that changes as the engine runs must hold one type and rank, but has {} of rank {} and {} of "
-         "rank {}", a.rows.dtype(), item_rank(a), b.rows.dtype(), item_rank(b));
+    fail(
+        "a sequence that changes as the engine runs must hold one type and rank, but has {} of rank {} and {} of "
+        "rank {}",
+        a.rows.dtype(), item_rank(a), b.rows.dtype(), item_rank(b));
   }
   if (a.count() == 0) return b;
   Stack joined{{}, Values(item_rank(a))};
@@ -122,7 +124,8 @@ Value join_items(const Stack& stack, int64_t axis, bool is_new_axis) {
   for (int other = 0; other < item_rank(stack); ++other) {
     const Value lengths = stack.lengths[other];
     if (!lengths || (other == along && !is_new_axis)) continue;
-    const Size least = read_size(reduce(Op::Minimum, lengths, {0})), most = read_size(reduce(Op::Maximum, lengths, {0}));
+    const Size least = read_size(reduce(Op::Minimum, lengths, {0})),
+               most = read_size(reduce(Op::Maximum, lengths, {0}));
     graph.require(least, Relation::Equal, most, "the items have the sizes {} and {} on an axis that must match");
     // The two are equal. Naming both makes both be read.
     rows = slice_axis(rows, other + 1, 0, max(min(least, most), 0));

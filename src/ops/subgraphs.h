@@ -8,7 +8,8 @@ namespace kiln {
 /// A subgraph for the next node of `outer`. The letter tells a node's subgraphs apart.
 std::shared_ptr<Graph> open_subgraph(Graph& outer, char letter);
 /// A symbol that belongs to the graph's scope.
-Size scoped_symbol(const Graph& graph, std::string_view stem, std::string_view suffix, Range range = {0, Size::kLargest});
+Size scoped_symbol(const Graph& graph, std::string_view stem, std::string_view suffix,
+                   Range range = {0, Size::kLargest});
 
 /// Copies what `roots` depend on into `graph`, short of the values that `copies` has already.
 Values copy_values(Graph& graph, const Values& roots, std::unordered_map<Value, Value>& copies);

@@ -135,7 +135,10 @@ def test_an_event_cancels_a_loop(build):
 
 
 @pytest.mark.parametrize("uses_context", [False, True])
-def test_ctrl_c_stops_a_loop(uses_context, build):
+def test_ctrl_c_stops_a_loop(uses_context, build, request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     engine, feed = build(make_model(ENDLESS)), {"x": np.ones(3, np.float32), "n": np.array(2**62)}
     run = engine.context().submit if uses_context else engine.run
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()

@@ -49,7 +49,8 @@ def test_integer_products_are_exact(build, left, right):
 @pytest.mark.parametrize("window", ["pads=[1, 1, 1, 1]", "pads=[0, 2, 1, 0], strides=[2, 1], dilations=[1, 2]"])
 def test_linear_convolution(save_model, device, precision, window, left, right, zero, weight_zero, columns):
     name = np.dtype(left).name
-    model = f"g ({name}[N, 64, H, W] x) => ({name}[N, ?, ?, ?] y) {{ y = QLinearConv<{window}>(x, s, z, w, sw, zw, t, z, b) }}"
+    model = f"""g ({name}[N, 64, H, W] x) => ({name}[N, ?, ?, ?] y) {{
+        y = QLinearConv<{window}>(x, s, z, w, sw, zw, t, z, b) }}"""
     path = save_model(
         model,
         s=np.array(0.02, np.float32),

@@ -70,7 +70,9 @@ void compile_kernels(std::span<const std::string> arguments) {
                      problem.region.node().output().type(), join(names))
                   .c_str());
   }
-  std::puts(format("an arena of {} bytes for a peak of {}", plan_memory(schedule, target.optimum).bytes, peak_bytes(schedule, target.optimum)).c_str());
+  std::puts(format("an arena of {} bytes for a peak of {}", plan_memory(schedule, target.optimum).bytes,
+                   peak_bytes(schedule, target.optimum))
+                .c_str());
   std::fflush(stdout);
   const std::vector sources(distinct.begin(), distinct.end());
   run_jobs(std::ssize(sources), [&](int64_t index) { compile_to_cubin(sources[index], architecture); });

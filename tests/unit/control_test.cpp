@@ -26,7 +26,9 @@ std::vector<std::vector<double>> run(Graph& graph, const std::vector<Tensor>& in
   return results;
 }
 
-Tensor integers(Integers shape, const Integers& values) { return Tensor::from_integers(DType::I64, std::move(shape), values); }
+Tensor integers(Integers shape, const Integers& values) {
+  return Tensor::from_integers(DType::I64, std::move(shape), values);
+}
 
 TEST(Control, InterpretsALoopAroundABranch) {
   Graph graph;
@@ -47,10 +49,11 @@ TEST(Control, AValueThatIsHandedOnUnchangedStaysConstant) {
   Graph graph;
   const Value trips = graph.add_input("trips", {DType::I64, {}}), factor = scalar(graph, 2, DType::I64);
   bool was_constant = false;
-  const Values results = loop(graph, trips, {}, {trips, factor}, [&](Graph& /*body*/, Value /*number*/, const Values& carried) {
-    was_constant = carried[1].is_constant();
-    return Iteration{{}, {carried[0] * carried[1], carried[1]}};
-  });
+  const Values results =
+      loop(graph, trips, {}, {trips, factor}, [&](Graph& /*body*/, Value /*number*/, const Values& carried) {
+        was_constant = carried[1].is_constant();
+        return Iteration{{}, {carried[0] * carried[1], carried[1]}};
+      });
   EXPECT_TRUE(was_constant);
   EXPECT_EQ(results[1], factor);
 }
@@ -63,7 +66,8 @@ TEST(Control, ReadsOnlyTheSizesThatAreUnknownAndAllInOneGo) {
   EXPECT_EQ(shape[0], Size(3));
   graph.add_output("y", expand(scalar(graph, 7, DType::F32), shape));
   std::string order;
-  for (const Piece& piece : cut(graph, graph.output_values(), {})) order += piece.stage ? "s" : piece.control != nullptr ? "r" : "";
+  for (const Piece& piece : cut(graph, graph.output_values(), {}))
+    order += piece.stage ? "s" : piece.control != nullptr ? "r" : "";
   EXPECT_EQ(order, "srrs");
   EXPECT_EQ(run(graph, {integers({2}, {1, 2})})[0], std::vector<double>(24, 7));
   EXPECT_THROW(run(graph, {integers({2}, {1, -2})}), Failure);

@@ -1,5 +1,7 @@
 #include "cpu/simd/bytes.h"
 
+#include <cpuid.h>
+
 #include <array>
 #include <utility>
 
@@ -148,7 +150,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 kiln::cpu::MultiplyBytes kiln::cpu::byte_kernel(Isa isa) {
-  const bool has_vnni = isa == Isa::Avx512 ? __builtin_cpu_supports("avx512vnni") : __builtin_cpu_supports("avxvnni");
+  static const unsigned features = [] {
+    unsigned found = 0, unused = 0;
+    __get_cpuid_count(7, 1, &found, &unused, &unused, &unused);
+    return found;
+  }();
+  const bool has_vnni = isa == Isa::Avx512 ? __builtin_cpu_supports("avx512vnni") != 0 : (features & bit_AVXVNNI) != 0;
   return has_vnni ? *KILN_FOR_ISA(isa, kKernel) : nullptr;
 }
 #endif

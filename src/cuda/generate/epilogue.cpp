@@ -62,7 +62,8 @@ std::string define_epilogue(Emitter& emitter, const Size& columns, Results resul
     if (results == Results::Both)
       value = code("scalar::cast<{}>({})", storage_name(region.node().output().dtype()), value);
     writer.write(code("sums[{}] = {}", writer.print(writer.lane()), value));
-    if (results == Results::Returned && may_overflow(region, 0)) writer.write(code("watch.peak.take(pack<Half>(sums))"));
+    if (results == Results::Returned && may_overflow(region, 0))
+      writer.write(code("watch.peak.take(pack<Half>(sums))"));
   }
   const Code status = writer.status();
 

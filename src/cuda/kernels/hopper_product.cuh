@@ -166,7 +166,8 @@ class Block {
   /// Multiplies the `count` fills of the block's `turn`-th turn. A step stays in flight while the next is issued, so
   /// its buffers are handed back one step late.
   template <class Meanwhile>
-  __device__ void accumulate(Sums<config, Sum>& sums, uint32_t turn, int count, uint32_t warpgroup, Meanwhile meanwhile) {
+  __device__ void accumulate(Sums<config, Sum>& sums, uint32_t turn, int count, uint32_t warpgroup,
+                             Meanwhile meanwhile) {
     if (teams > 1 && turn > 0) baton_[turn % teams].wait((turn - 1) / teams);
     Barrier input_read{}, weights_read{};
     __builtin_assume(count > 0);  // For a path around the loop, ptxas would make each wgmma wait for the one before.

@@ -30,7 +30,8 @@ Names live_after(const Stretch& stretch, size_t count) {
 }
 
 bool try_fork(const Stretch& stretch, size_t count, Value condition, Scope& scope, const Forking& forking) try {
-  const Stretch part{stretch.nodes.first(count), live_after(stretch, count), count < stretch.nodes.size() || stretch.can_grow};
+  const Stretch part{stretch.nodes.first(count), live_after(stretch, count),
+                     count < stretch.nodes.size() || stretch.can_grow};
   const Bound results = branch_on(condition, [&](Graph& graph, bool holds) {
     Scope side = scope.nested(graph);
     side.decisions.push_back({stretch.nodes.front(), known_sizes(condition), holds});

@@ -33,7 +33,9 @@ constexpr Function kFunctions[] = {
 
 /// Sets the layer's activations, unless they are those of some cell.
 void read_activations(Call& call, RecurrentLayer& layer, const std::vector<std::string>& usual) {
-  const auto parameters = [&](std::string_view name) { return call.has(name) ? call.reals(name) : std::vector<double>(); };
+  const auto parameters = [&](std::string_view name) {
+    return call.has(name) ? call.reals(name) : std::vector<double>();
+  };
   std::vector<double> alphas = parameters("activation_alpha"), betas = parameters("activation_beta");
   if (!call.has("activations")) return;
   std::vector<std::string> names;
@@ -46,7 +48,8 @@ void read_activations(Call& call, RecurrentLayer& layer, const std::vector<std::
   names.resize(needed);
   const auto repeats = [&](const std::vector<std::string>& pattern) {
     size_t next = 0;
-    return std::ranges::all_of(names, [&](const std::string& name) { return name == pattern[next++ % pattern.size()]; });
+    return std::ranges::all_of(names,
+                               [&](const std::string& name) { return name == pattern[next++ % pattern.size()]; });
   };
   if (repeats(usual)) return;
   if (layer.recurrence.cell == Cell::Tanh && repeats({"relu"})) {
@@ -71,11 +74,13 @@ Values import_recurrent(Call& call, Cell cell, const std::vector<std::string>& u
   const auto optional = [&](size_t index) { return call.has_input(index) ? call.input(index) : Value(); };
   const bool is_batch_first = call.flag("layout");
   const auto swapped = [&](Value x) { return x && is_batch_first ? transpose(x, {1, 0, 2}) : x; };
-  const auto backwards = call.choice<Integers>("direction", {{"forward", {0}}, {"reverse", {1}}, {"bidirectional", {0, 1}}});
+  const auto backwards =
+      call.choice<Integers>("direction", {{"forward", {0}}, {"reverse", {1}}, {"bidirectional", {0, 1}}});
   RecurrentLayer layer{{cell, backwards}, call.input(1), call.input(2)};
   if (call.has("hidden_size")) {
-    call.graph().require(layer.hidden_weights.size(normalize_axis(2, layer.hidden_weights.rank())), Requirement::Relation::Equal,
-                         call.integer("hidden_size"), "the weights have {} units, but hidden_size is {}");
+    call.graph().require(layer.hidden_weights.size(normalize_axis(2, layer.hidden_weights.rank())),
+                         Requirement::Relation::Equal, call.integer("hidden_size"),
+                         "the weights have {} units, but hidden_size is {}");
   }
   if (const Value bias = optional(3)) {
     const Values halves = split(bias, 1, Shape(2, floor_divide(sizes_between(bias, 1, 2).front(), 2)));
@@ -102,12 +107,16 @@ Values import_recurrent(Call& call, Cell cell, const std::vector<std::string>& u
 }
 
 Values import_gru(Call& call) {
-  return import_recurrent(call, call.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst, {"sigmoid", "tanh"});
+  return import_recurrent(call, call.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst,
+                          {"sigmoid", "tanh"});
 }
 
 constexpr Operator kOperators[] = {
     {"GRU", import_gru},
-    {"LSTM", [](Call& call) { return import_recurrent(call, Cell::Lstm, {"sigmoid", "tanh", "tanh"}); }},
+    {"LSTM",
+     [](Call& call) {
+       return import_recurrent(call, Cell::Lstm, {"sigmoid", "tanh", "tanh"});
+     }},
     {"RNN", [](Call& call) { return import_recurrent(call, Cell::Tanh, {"tanh"}); }},
 };
 

@@ -17,6 +17,7 @@ struct Conversion {
 };
 
 /// The axes in `freed` are dynamic whatever the program declares.
-Conversion convert_program(const Program& program, const Parameters& parameters, const InputHints& hints = {}, const Axes& freed = {});
+Conversion convert_program(const Program& program, const Parameters& parameters, const InputHints& hints = {},
+                           const Axes& freed = {});
 
 }  // namespace kiln::paddle

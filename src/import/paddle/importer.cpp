@@ -16,7 +16,8 @@ Axes departing_axes(const Program& program, const TypicalShapes& typical) {
     const Integers declared = declaration_of(program, input.variable).shape;
     for (const auto& [name, shape] : typical) {
       for (size_t axis = 0; name == input.name && shape.size() == declared.size() && axis < shape.size(); ++axis) {
-        if (std::min(declared[axis], shape[axis]) >= 0 && shape[axis] != declared[axis]) axes.emplace(input.variable, axis);
+        if (std::min(declared[axis], shape[axis]) >= 0 && shape[axis] != declared[axis])
+          axes.emplace(input.variable, axis);
       }
     }
   }
@@ -69,7 +70,8 @@ Conversion convert_loosely(const Model& model, const InputHints& hints, TypicalS
 }  // namespace
 }  // namespace kiln::paddle
 
-std::unique_ptr<kiln::Graph> kiln::import_paddle(const std::string& path, const InputHints& hints, const TypicalShapes& typical) {
+std::unique_ptr<kiln::Graph> kiln::import_paddle(const std::string& path, const InputHints& hints,
+                                                 const TypicalShapes& typical) {
   paddle::Conversion conversion;
   paddle::with_model(path, [&](const paddle::Model& model) {
     conversion = paddle::convert_loosely(model, hints, typical);
