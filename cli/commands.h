@@ -24,6 +24,7 @@ struct Settings {
   std::string signature, tags;
   int threads = 0;
   int64_t memory_limit = 0;
+  bool ignore_padding = false;
   std::optional<std::string> cache_dir;
 
   // Low precision.

@@ -78,6 +78,7 @@ Engine open_engine(const Settings& settings, const std::vector<Array>& calibrati
                   .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
                   .log = print_log,
                   .log_user = &least,
+                  .ignore_padding = settings.ignore_padding ? 1 : 0,
                   .memory_limit = settings.memory_limit};
   PrecisionOptions precision(settings, options);  // NOLINT(misc-const-correctness): its stream of samples changes it.
   if (!settings.signature.empty()) options.signature = settings.signature.c_str();
