@@ -81,7 +81,7 @@ def main() -> None:
         path, inputs = exported(case.network, case.network.build(), "script"), case.network.sample(case.shape)
         calls = dict(on_cpu(path, inputs, arguments.threads) if arguments.device == "cpu" else on_gpu(path, inputs))
         times = [statistics.median(seconds) * 1e3 for seconds in take_turns(list(calls.values()), arguments.rounds)]
-        outputs = [torch.from_dlpack(call()).cpu() for call in calls.values()]
+        outputs = [torch.utils.dlpack.from_dlpack(call()).cpu() for call in calls.values()]
         for name, taken, output in zip(calls, times, outputs, strict=True):
             difference = relative_error(output, outputs[0])
             print(f"| {case.name} | {name} | {taken:.2f} | {times[0] / taken:.2f}x | {difference:.1e} |", flush=True)

@@ -59,7 +59,12 @@ def layers(count: int, width: int, heads: int, hidden: int) -> dict[str, Any]:
     return {"num_hidden_layers": count, "hidden_size": width, "num_attention_heads": heads, "intermediate_size": hidden}
 
 
-RELATIVE = {"relative_attention": True, "position_buckets": 256, "pos_att_type": ["p2c", "c2p"], "share_att_key": True}
+RELATIVE: dict[str, Any] = {
+    "relative_attention": True,
+    "position_buckets": 256,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+}
 SMOLLM = {"num_key_value_heads": 3, "vocab_size": 49152, **layers(30, 576, 9, 1536)}
 QWEN = {"num_key_value_heads": 2, "tie_word_embeddings": True, **layers(24, 896, 14, 4864)}
 
