@@ -25,9 +25,9 @@ Profiles spanning(Profiles points, bool favours_largest) {
   Profiles spans;
   while (!points.empty()) {
     const Profile first = points.front();
-    const auto rest =
-        std::ranges::stable_partition(points, [&](const Profile& each) { return have_same_ranks(each, first); });
-    const std::span group(points.begin(), rest.begin());
+    const auto rest = std::stable_partition(points.begin(), points.end(),
+                                            [&](const Profile& each) { return have_same_ranks(each, first); });
+    const std::span group(points.begin(), rest);
     std::ranges::stable_sort(group, {}, optimum_size);
     Profile& span = spans.emplace_back(group[group.size() / 2]);
     for (auto& [name, range] : span) {
@@ -38,7 +38,7 @@ Profiles spanning(Profiles points, bool favours_largest) {
       }
       if (favours_largest) range.optimum = range.maximum;
     }
-    points.erase(points.begin(), rest.begin());
+    points.erase(points.begin(), rest);
   }
   return spans;
 }

@@ -60,7 +60,6 @@ class BoundProduct {
   }
 
   void run(const Frame& frame, int64_t row, int64_t panel) const {
-    using enum ByteEnding::Factor;
     const Panels& panels = parts_.weights.panels;
     const ByteEnding& ending = parts_.ending;
     const Tile part{row, std::min(block_rows_, left_.count() - row), panels.first_column(panel), panels.columns(panel)};
@@ -82,19 +81,19 @@ class BoundProduct {
                          .runs = std::ssize(left_.run_offsets()),
                          .upcoming = parts_.weights.is_streamed() || row == 0 ? next_panel : nullptr}};
     ByteFinish& finish = product.bytes;
-    alignas(64) std::array<Line, kFactorCount> lines;
+    alignas(64) std::array<Line, ByteEnding::kFactorCount> lines;
     const auto factor = [&](ByteEnding::Factor which, float absent) {
       return fill(lines[which], which, absent, frame, part);
     };
-    finish.scaling = {factor(kScale, 1), factor(kShift, 0)};
+    finish.scaling = {factor(ByteEnding::kScale, 1), factor(ByteEnding::kShift, 0)};
     if (ending.inner_limits) {
       finish.lowest_level = ending.inner_limits->low;
       finish.highest_level = ending.inner_limits->high;
-      finish.rescaling = {factor(kSecondScale, 1), factor(kSecondShift, 0)};
+      finish.rescaling = {factor(ByteEnding::kSecondScale, 1), factor(ByteEnding::kSecondShift, 0)};
     }
     if (residual_ && residual_->dtype == DType::U8) {
       finish.residual = residual_->data<uint8_t>(frame) + start;
-      finish.residual_scale = factor(kResidualScale, 1);
+      finish.residual_scale = factor(ByteEnding::kResidualScale, 1);
     } else if (residual_) {
       product.finish.residual = residual_->data<float>(frame) + start;
     }

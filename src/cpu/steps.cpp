@@ -28,9 +28,11 @@ void add_on_tensors(Builder& builder, const Node& node, const TensorWork& work) 
   builder.set_method("scalar");
   builder.add(node.output().count(), [=](const Bindings& sizes) -> Task {
     std::vector<BoundArray> bound;
+    bound.reserve(operands.size());
     for (const Array& operand : operands) bound.push_back(operand.at(sizes));
     return [=, result = result.at(sizes)](const Frame& frame) {
       std::vector<Tensor> inputs;
+      inputs.reserve(bound.size());
       for (const BoundArray& operand : bound) inputs.push_back(operand.borrow(frame));
       work(inputs, result.borrow(frame), sizes);
     };

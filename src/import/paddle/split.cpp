@@ -79,7 +79,7 @@ class Splitter {
       defined.insert(parameters_.emplace(variable, name).first->first);
     std::vector<Access> all;
     for (const Operation& operation : whole_.operations) {
-      auto& [read, assigned] = all.emplace_back(read_by(operation), assigned_by(operation));
+      auto& [read, assigned] = all.emplace_back(Access{read_by(operation), assigned_by(operation)});
       if (!operation.blocks.empty()) read.insert(assigned.begin(), assigned.end());
       std::erase_if(read, [&](const std::string& variable) { return !defined.contains(variable); });
       for (const std::string& variable : assigned) {
@@ -204,7 +204,7 @@ class Splitter {
           if (access.read.contains(variable) || access.assigned.contains(variable)) refusals_.emplace(position, reason);
         }
         if (refusals_.size() > before) return true;
-        for (const Part& part : std::ranges::subrange(source, reader)) {
+        for (const Part& part : std::span(source, reader)) {
           for (const size_t position : part.members) {
             if (!is_constant(position)) refusals_.emplace(position, reason);
           }
