@@ -43,7 +43,7 @@ def test_operator(variant, capability, save_model):
 @pytest.mark.parametrize("capability", MAIN_CAPABILITIES)
 @pytest.mark.parametrize(
     "case",
-    [case for case in test_edge_cases.CASES if case["name"] not in test_edge_cases.NOT_YET_SUPPORTED],
+    test_edge_cases.CASES,
     ids=lambda case: case["name"],
 )
 def test_edge_case(case, capability, save_model):

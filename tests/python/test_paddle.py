@@ -47,7 +47,9 @@ def written(request, reference_python):
 @pytest.fixture(scope="session")
 def case_folders(request, written):
     """Starting Paddle takes longer than any case, so it writes at once all that this session will test."""
-    chosen = [item.callspec.params for item in request.session.items if item.originalname == "test_operator"]
+    chosen = [
+        item.callspec.params for item in request.session.items if getattr(item, "function", None) is test_operator
+    ]
     tasks = {form: {folder_of(each["variant"]): [] for each in chosen if each["form"] == form} for form in FORMATS}
     return {form: written(form, tasks[form]) for form in FORMATS}
 
