@@ -29,6 +29,8 @@ pytestmark = pytest.mark.skipif(not TOOL.exists(), reason="compile_kernels was n
 
 def count_compiled(model, precision, capability, sizes=()):
     result = subprocess.run([TOOL, model, precision, str(capability), *sizes], capture_output=True, text=True)
+    if "runs in stages" in result.stderr:
+        pytest.skip(result.stderr)
     assert result.returncode == 0, result.stderr
     return int(re.search(r"compiled (\d+) kernels", result.stdout)[1])
 

@@ -11,6 +11,7 @@
 #include "cuda/jit.h"
 #include "cuda/problems.h"
 #include "passes/pipeline.h"
+#include "stages/cut.h"
 
 namespace kiln::cuda {
 namespace {
@@ -47,6 +48,7 @@ void compile_kernels(std::span<const std::string> arguments) {
   const Architecture architecture{std::stoi(arguments[2])};
   const std::unique_ptr<Graph> graph = import_graph(arguments[0]);
   canonicalize(*graph);
+  if (has_control(*graph)) fail("the graph runs in stages, and only a graph of one stage can be compiled here");
   Target target = target_for(architecture, precision);
   target.optimum = sizes_for(*graph, arguments.subspan(3));
   lower(*graph, target);
