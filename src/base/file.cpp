@@ -5,8 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
+#include <random>
 #include <system_error>
 
 #include "base/error.h"
@@ -23,6 +26,13 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
+bool write_pieces(std::span<const std::string_view> pieces, std::FILE* file) {
+  const auto write = [&](std::string_view piece) {
+    return piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file) == piece.size();
+  };
+  return std::ranges::all_of(pieces, write) && std::fflush(file) == 0;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(const std::string& path) {
@@ -38,14 +48,26 @@ MappedFile::MappedFile(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::span<const std::string_view> pieces) {
-  const std::string partial = format("{}.{}.partial", path, gettid());
-  const File file(std::fopen(partial.c_str(), "wbe"));
-  if (!file) fail_with_errno("write", path);
-  bool whole = true;
-  for (const std::string_view piece : pieces) {
-    whole = whole && std::fwrite(piece.data(), 1, piece.size(), file.get()) == piece.size();
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {  // Such as /dev/null, which must not be replaced.
+    const File file(std::fopen(path.c_str(), "wbe"));
+    if (!file || !write_pieces(pieces, file.get())) fail_with_errno("write", path);
+    return;
   }
-  if (whole && std::fflush(file.get()) == 0 && std::rename(partial.c_str(), path.c_str()) == 0) return;
+  std::error_code error;
+  const std::filesystem::path target = exists ? std::filesystem::canonical(path, error) : std::filesystem::path(path);
+  if (error) fail("cannot write {}: {}", path, error.message());
+  // Processes in containers share a volume and may share a number too, so the name is random.
+  const std::string partial = target.parent_path() / format("tensorkiln-{:08x}.partial", std::random_device()());
+  const File file(std::fopen(partial.c_str(), "wbxe"));
+  if (!file) fail_with_errno("write", path);
+  if (exists) fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);
+  // Some file systems report a full disk only at the sync, and after a power cut the rename alone might have lasted.
+  if (write_pieces(pieces, file.get()) && (!exists || fsync(fileno(file.get())) == 0) &&
+      std::rename(partial.c_str(), target.c_str()) == 0) {
+    return;
+  }
   const int cause = errno;
   unlink(partial.c_str());
   errno = cause;

@@ -43,7 +43,7 @@ class LeftOut:
 
 def saved_path(model: Path) -> Path:
     """Where `convert` saves for a prefix, or for the program that Paddle would have written."""
-    return Path(f"{model.with_suffix('') if model.suffix in (*PROGRAM_SUFFIXES, '.kiln') else model}.kiln")
+    return Path(f"{model.with_suffix('') if model.suffix.lower() in (*PROGRAM_SUFFIXES, '.kiln') else model}.kiln")
 
 
 def _remove(folder: Path, owner: int) -> None:
@@ -74,7 +74,7 @@ class Model:
         )
 
     def _describe(self, path: Path, options: Options) -> Any:
-        if path.suffix != ".kiln":
+        if path.suffix.lower() != ".kiln":
             denied = [name for op in options.disabled_ops for name in spellings(op)]
             least = max(options.least_ops, 1)
             return json.loads(_core.split_paddle(os.fsencode(path), os.fsencode(self._folder), denied, least))
@@ -121,12 +121,21 @@ class Model:
 
     def save(self, path: Path) -> None:
         """Writes an engine file. If ops are left out, it is a folder of engine files and Paddle's models instead."""
-        if (path / DESCRIPTION).exists():
-            shutil.rmtree(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not self.left_out:
+        if not self.left_out and not (path / DESCRIPTION).exists():
             return self.engines[0].save(path)
-        path.unlink(missing_ok=True)
+        # A folder cannot be renamed over, so the old one steps aside once the new one is whole.
+        with tempfile.TemporaryDirectory(".partial", "tensorkiln-", path.parent) as scratch:
+            new = Path(scratch, "new")
+            if self.left_out:
+                self._save_parts(new)
+            else:
+                self.engines[0].save(new)
+            if path.is_file() or (path / DESCRIPTION).exists():
+                path.rename(Path(scratch, "old"))
+            new.rename(path)
+
+    def _save_parts(self, path: Path) -> None:
         path.mkdir()
         saved = []
         for part, ends in zip(self._parts, self._description["parts"], strict=True):
