@@ -160,6 +160,7 @@ int main(int count, char** arguments) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write the results");
   if (!app.get_subcommands().empty()) return 0;
   std::fputs(app.help().c_str(), stderr);
   return 2;

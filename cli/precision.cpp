@@ -18,7 +18,7 @@ std::vector<std::vector<NamedFile>> list_samples(const std::vector<std::string>&
     std::set<std::string> paths;
     std::error_code error;
     for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-      if (entry.path().extension() == ".npy") paths.insert(entry.path());
+      if (has_extension(entry.path(), ".npy")) paths.insert(entry.path());
     }
     if (paths.empty()) throw Error(fmt::format("{} is not a folder of .npy files", folder));
     if (!samples.empty() && paths.size() != samples.size())

@@ -28,7 +28,7 @@ void check_writable(const std::string& path, const Settings& settings) {
 }
 
 void check_engine_path(const std::string& path, Settings settings) {
-  if (path.ends_with(".kiln")) settings.path.clear();
+  if (has_extension(path, ".kiln")) settings.path.clear();
   check_writable(path, settings);
 }
 
@@ -36,6 +36,10 @@ void write_file(const std::string& path, std::string_view text, const Settings& 
   check_writable(path, settings);
   std::ofstream file(path, std::ios::binary);
   if (!(file << text << '\n').flush()) throw Error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+}
+
+bool has_extension(const std::filesystem::path& path, const char* extension) {
+  return strcasecmp(path.extension().c_str(), extension) == 0;
 }
 
 std::filesystem::path model_name(const Settings& settings) {

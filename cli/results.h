@@ -20,6 +20,8 @@ void check_writable(const std::string& path, const Settings& settings);
 /// The same for an engine file, which may replace the one that it was built from.
 void check_engine_path(const std::string& path, Settings settings);
 
+/// In any case.
+bool has_extension(const std::filesystem::path& path, const char* extension);
 /// The last part of the model's path.
 std::filesystem::path model_name(const Settings& settings);
 /// The device, the precision, and the inputs' shapes.

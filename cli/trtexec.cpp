@@ -10,6 +10,7 @@
 #include <set>
 #include <tensorkiln/tensorkiln.hpp>
 
+#include "results.h"
 #include "shapes.h"
 
 namespace kiln::cli {
@@ -166,7 +167,7 @@ class Translator {
 
   void load_inputs(const std::string& value) {
     for (const auto& [name, path] : to_pairs(value)) {
-      if (path.ends_with(".npy")) {
+      if (has_extension(path, ".npy")) {
         settings_.inputs.push_back(fmt::format("{}={}", name, path));
       } else {
         settings_.raw_inputs[name] = path;

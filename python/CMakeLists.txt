@@ -12,8 +12,8 @@ if(NOT nanobind_FOUND)
   return()
 endif()
 
-nanobind_add_module(tensorkiln_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorkiln arrays.cpp context.cpp module.cpp options.cpp
-                    operators.cpp paddle.cpp tensorflow.cpp)
+nanobind_add_module(tensorkiln_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorkiln arrays.cpp context.cpp
+                    interpreter.cpp module.cpp options.cpp operators.cpp paddle.cpp tensorflow.cpp)
 target_link_libraries(tensorkiln_python PRIVATE tensorkiln)
 set_target_properties(tensorkiln_python PROPERTIES
   OUTPUT_NAME _core

@@ -66,26 +66,16 @@ std::optional<Array> to_array(const DlTensor& tensor, std::vector<int64_t>& shap
   return array(nullptr, data, *dtype, shape, is_gpu(device_type) ? KILN_CUDA + tensor.device.device_id : KILN_HOST);
 }
 
-/// The buffer protocol is several times quicker than NumPy's `__dlpack__`.
-std::optional<Array> view_by_buffer(nb::handle object, std::vector<int64_t>& shape, bool writable) {
-  Py_buffer buffer;
-  if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0)) !=
-      0) {
-    PyErr_Clear();
-    return std::nullopt;
-  }
-  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
-  const std::string_view format = buffer.format;
+/// Of a format of the `struct` module that is one number in this machine's byte order.
+std::optional<Code> code_of(std::string_view format) {
+  if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
   const auto is_among = [&](std::string_view letters) {
     return format.size() == 1 && letters.find(format) != letters.npos;
   };
-  if (!is_among("?bhilqBHILQefd")) return std::nullopt;
-  const Code code = is_among("efd")     ? Code::Float
-                    : is_among("bhilq") ? Code::Int
-                    : is_among("?")     ? Code::Bool
-                                        : Code::UInt;
-  const nb::dlpack::dtype dtype{static_cast<uint8_t>(code), static_cast<uint8_t>(8 * buffer.itemsize), 1};
-  return to_array({buffer.buf, {nb::device::cpu::value, 0}, buffer.ndim, dtype, buffer.shape}, shape);
+  if (is_among("efd")) return Code::Float;
+  if (is_among("bhilq")) return Code::Int;
+  if (is_among("BHILQ")) return Code::UInt;
+  return is_among("?") ? std::optional(Code::Bool) : std::nullopt;
 }
 
 template <typename Framework>
@@ -101,7 +91,7 @@ nb::object export_array(const Array& array, nb::handle owner) {
 std::optional<void*> to_stream(nb::handle stream) {
   if (stream.is_none()) return std::nullopt;
   intptr_t handle = 0;
-  if (!nb::try_cast(stream, handle, false)) handle = nb::cast<intptr_t>(helper("stream_handle")(stream));
+  if (!nb::try_cast(stream, handle, false)) handle = nb::cast<intptr_t>(helper("stream_handle", stream));
   // CUDA and DLPack call the legacy default stream 1, as well as 0.
   return reinterpret_cast<void*>(handle == 1 ? 0 : handle);
 }
@@ -117,7 +107,7 @@ Arguments::Arguments(std::span<const Port> ports, nb::handle inputs, nb::handle 
 
 void Arguments::add_all(nb::handle arrays, bool writable) {
   const auto dictionary =
-      nb::borrow<nb::dict>(PyDict_Check(arrays.ptr()) ? nb::borrow(arrays) : helper("as_dict")(arrays));
+      nb::borrow<nb::dict>(PyDict_Check(arrays.ptr()) ? nb::borrow(arrays) : helper("as_dict", arrays));
   for (const auto [name, object] : dictionary) {
     const auto where = [&, name = name] {
       return std::string(writable ? "output \"" : "input \"") + nb::str(name).c_str() + "\": ";
@@ -141,8 +131,8 @@ Array Arguments::add(nb::handle name, nb::handle object, bool writable) {
   if (!array && writable) throw Error("it must be an array that is writable, contiguous and aligned");
   if (!array) {
     const auto port = std::ranges::find(ports_, std::string_view(text), &Port::name);
-    const char* wanted = kiln_dtype_name(port == ports_.end() ? KILN_FLOAT32 : port->dtype);
-    const nb::object converted = helper("as_dense")(object, wanted);
+    const char* wanted = port == ports_.end() ? "" : kiln_dtype_name(port->dtype);
+    const nb::object converted = helper("as_dense", object, wanted);
     source.object = converted[0];
     has_copies_ = true;
     array = view(source, writable);
@@ -159,7 +149,7 @@ std::optional<Array> Arguments::view(Source& source, bool writable) {
   const nb::handle object = source.object;
   if (PyObject_CheckBuffer(object.ptr()) != 0) {
     // Some libraries' GPU arrays have the slot too, and refuse.
-    if (auto array = view_by_buffer(object, source.shape, writable)) return array;
+    if (auto array = view_by_buffer(source, writable)) return array;
   }
   if (const nb::object api = nb::getattr(object.type(), api_name, nb::none()); !api.is_none()) {
     return view_by_exchange_api(source, api);
@@ -169,6 +159,26 @@ std::optional<Array> Arguments::view(Source& source, bool writable) {
   if (!stream_ && tensor.array().location != KILN_HOST) stream_ = stream;
   if (stream_ && stream_ != stream) tensor.use_on_stream(*stream_);
   return tensor.array();
+}
+
+void Arguments::ReleaseBuffer::operator()(Py_buffer* buffer) const {
+  PyBuffer_Release(buffer);
+  delete buffer;
+}
+
+/// The buffer protocol is several times quicker than NumPy's `__dlpack__`.
+std::optional<Array> Arguments::view_by_buffer(Source& source, bool writable) {
+  source.buffer.reset(new Py_buffer{});
+  Py_buffer& buffer = *source.buffer;
+  const int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);
+  if (PyObject_GetBuffer(source.object.ptr(), &buffer, flags) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::optional<Code> code = code_of(buffer.format == nullptr ? "B" : buffer.format);
+  if (!code) return std::nullopt;
+  const nb::dlpack::dtype dtype{static_cast<uint8_t>(*code), static_cast<uint8_t>(8 * buffer.itemsize), 1};
+  return to_array({buffer.buf, {nb::device::cpu::value, 0}, buffer.ndim, dtype, buffer.shape}, source.shape);
 }
 
 std::optional<Array> Arguments::view_by_exchange_api(Source& source, nb::handle capsule) {
@@ -185,17 +195,18 @@ std::optional<Array> Arguments::view_by_exchange_api(Source& source, nb::handle 
     if (stream_ != current)
       return view_by_dlpack(source, false);  // There the producer makes our stream wait for its own.
   }
+  has_loans_ = true;
   return to_array(tensor, source.shape);
 }
 
 std::optional<Array> Arguments::view_by_dlpack(Source& source, bool writable) {
   const nb::handle object = source.object;
   if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
-  const auto device_type = nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0]));
+  const auto device_type = nb::cast<int>(nb::int_(call(object.attr("__dlpack_device__"))[0]));
   if (!is_gpu(device_type) && (writable || PyObject_CheckBuffer(object.ptr()) != 0)) return std::nullopt;
   if (is_gpu(device_type) && !stream_) stream_ = nullptr;
   const nb::object handle = nb::int_(std::max<uintptr_t>(reinterpret_cast<uintptr_t>(stream()), 1));
-  const nb::object capsule = object.attr("__dlpack__")(nb::arg("stream") = is_gpu(device_type) ? handle : nb::none());
+  const nb::object capsule = helper("to_capsule", object, is_gpu(device_type) ? handle : nb::none());
   if (!nb::try_cast(capsule, source.imported, false)) throw Error("its `__dlpack__` gave no tensor");
   const auto& held = source.imported;
   return to_array({const_cast<void*>(held.data()),
@@ -222,10 +233,9 @@ nb::object download(const OutputTensor& output) {
   nb::list shape;
   for (const int64_t size : output.tensor.shape()) shape.append(size);
   const char* dtype = kiln_dtype_name(array.dtype == KILN_BFLOAT16 ? KILN_UINT16 : array.dtype);
-  nb::object copy = nb::module_::import_("numpy").attr("empty")(shape, dtype);
+  nb::object copy = call(nb::module_::import_("numpy").attr("empty"), shape, dtype);
   void* destination = nb::cast<nb::ndarray<>>(copy).data();
-  const nb::gil_scoped_release unlocked;
-  output.tensor.download(destination);
+  unlocked([&] { output.tensor.download(destination); });
   return copy;
 }
 

@@ -4,13 +4,14 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <memory>
 #include <optional>
 #include <tensorkiln/tensorkiln.hpp>
 #include <vector>
 
-namespace kiln::python {
+#include "interpreter.h"
 
-namespace nb = nanobind;
+namespace kiln::python {
 
 /// Python's `tensorkiln.Tensor`.
 struct OutputTensor {
@@ -25,15 +26,11 @@ inline nb::object decode(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
-/// Calls `work` without the GIL.
-template <typename Work>
-auto unlocked(const Work& work) {
-  const nb::gil_scoped_release release;
-  return work();
+/// Calls a function of `tensorkiln._arrays`, which has the conversions that need not be fast.
+template <typename... Values>
+nb::object helper(const char* name, Values&&... values) {
+  return call(nb::module_::import_("tensorkiln._arrays").attr(name), std::forward<Values>(values)...);
 }
-
-/// A function of `tensorkiln._arrays`, which has the conversions that need not be fast.
-inline nb::object helper(const char* name) { return nb::module_::import_("tensorkiln._arrays").attr(name); }
 
 /// Reads an integer or a framework's stream object. Gives nothing for None.
 std::optional<void*> to_stream(nb::handle stream);
@@ -50,13 +47,20 @@ class Arguments {
   /// Whether some input had to be copied to be dense.
   bool has_copies() const { return has_copies_; }
   bool has_gpu_copies() const { return has_gpu_copies_; }
+  /// Whether some array's memory is only lent, so that its owner may move it, as PyTorch's `resize_` does.
+  bool has_loans() const { return has_loans_; }
 
  private:
+  struct ReleaseBuffer {
+    void operator()(Py_buffer* buffer) const;
+  };
+
   /// What the C API's array points into.
   struct Source {
     nb::object name;
     nb::object object;
     nb::ndarray<nb::ro> imported;
+    std::unique_ptr<Py_buffer, ReleaseBuffer> buffer;  ///< While it is held, its exporter cannot resize or close it.
     std::vector<int64_t> shape;
   };
 
@@ -64,6 +68,7 @@ class Arguments {
   Array add(nb::handle name, nb::handle object, bool writable);
   /// Gives nothing unless the object is an array that can be used as it is.
   std::optional<Array> view(Source& source, bool writable);
+  static std::optional<Array> view_by_buffer(Source& source, bool writable);
   std::optional<Array> view_by_exchange_api(Source& source, nb::handle capsule);
   std::optional<Array> view_by_dlpack(Source& source, bool writable);
 
@@ -74,6 +79,7 @@ class Arguments {
   std::optional<void*> stream_;
   bool has_copies_ = false;
   bool has_gpu_copies_ = false;
+  bool has_loans_ = false;
 };
 
 /// A NumPy array if the tensor is on the host and NumPy has its type, and else an OutputTensor. Neither copies.

@@ -2,11 +2,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <array>
 #include <map>
 #include <utility>
 
 #include "engine.h"
-#include "interruption.h"
 
 namespace kiln::python {
 namespace {
@@ -17,13 +17,13 @@ class PythonContext {
  public:
   explicit PythonContext(nb::handle_t<PythonEngine> owner)
       : owner_(nb::borrow(owner)), engine_(nb::cast<const PythonEngine&>(owner)), context_(engine_.engine.context()) {
-    context_.set_cancellation(interruption_.cancellation());
+    context_.set_cancellation(interruption());
   }
 
   nb::object engine() const { return owner_; }
 
   void set_input_shape(const std::string& name, nb::handle shape) {
-    const auto sizes = nb::cast<Sizes>(nb::module_::import_("tensorkiln._options").attr("to_sizes")(shape));
+    const auto sizes = nb::cast<Sizes>(call(nb::module_::import_("tensorkiln._options").attr("to_sizes"), shape));
     const Turn turn(*this);
     context_.set_input_shape(name.c_str(), sizes);
   }
@@ -33,11 +33,8 @@ class PythonContext {
     for (const bool is_output : {false, true}) {
       const nb::handle arrays = is_output ? outputs : inputs;
       if (arrays.is_none()) continue;
-      for (const auto [name, object] : nb::borrow<nb::dict>(helper("as_dict")(arrays))) {
-        Bound bound = view(name, object, is_output);
-        is_output ? context_.bind_output(bound.array) : context_.bind_input(bound.array);
-        (is_output ? outputs_ : inputs_).insert_or_assign(bound.array.name, std::move(bound));
-      }
+      for (const auto [name, object] : nb::borrow<nb::dict>(helper("as_dict", arrays)))
+        bind_one(name, object, is_output);
     }
   }
 
@@ -61,14 +58,10 @@ class PythonContext {
 
   nb::dict enqueue(nb::handle stream) {
     const Turn turn(*this);
+    renew_loans();
     void* const chosen = stream.is_none() ? current_stream() : to_stream(stream).value_or(nullptr);
     allocated_.clear();
-    try {
-      interruption_.guard([&] { context_.enqueue(chosen); });
-    } catch (const Error&) {
-      if (!allocator_failure_) throw;
-    }
-    if (allocator_failure_) std::rethrow_exception(std::exchange(allocator_failure_, nullptr));
+    unlocked([&] { context_.enqueue(chosen); });
     nb::dict results;
     for (size_t index = 0; index < engine_.output_names.size(); ++index) {
       const char* name = engine_.engine.outputs()[index].name;
@@ -81,8 +74,8 @@ class PythonContext {
   nb::dict submit(nb::handle inputs, nb::handle stream, nb::handle outputs) {
     const Turn turn(*this);
     const Arguments arguments(engine_.engine.inputs(), inputs, outputs, to_stream(stream));
-    std::vector<Tensor> results = interruption_.guard(
-        [&] { return context_.submit(arguments.inputs(), arguments.outputs(), arguments.stream()); });
+    std::vector<Tensor> results =
+        unlocked([&] { return context_.submit(arguments.inputs(), arguments.outputs(), arguments.stream()); });
     // Copies are freed on return, in the order of their library's stream, which may not be this one.
     if (arguments.has_gpu_copies() && !stream.is_none()) unlocked([&] { context_.wait(); });
     return engine_.to_results(std::move(results), arguments, outputs);
@@ -91,6 +84,13 @@ class PythonContext {
   void wait() {
     const Turn turn(*this);
     unlocked([&] { context_.wait(); });
+  }
+
+  /// Shows the collector the allocator, which is often a method of the object that owns the context.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<PythonContext>(self)->allocate_.ptr());
+    return 0;
   }
 
  private:
@@ -127,6 +127,21 @@ class PythonContext {
     return {nb::borrow(object), std::move(holder), array};
   }
 
+  void bind_one(nb::handle name, nb::handle object, bool is_output) {
+    Bound bound = view(name, object, is_output);
+    is_output ? context_.bind_output(bound.array) : context_.bind_input(bound.array);
+    (is_output ? outputs_ : inputs_).insert_or_assign(bound.array.name, std::move(bound));
+  }
+
+  /// DLPack vouches for lent memory only until Python code next runs.
+  void renew_loans() {
+    for (const bool is_output : {false, true}) {
+      for (const auto& [name, bound] : is_output ? outputs_ : inputs_) {
+        if (bound.holder.has_loans()) bind_one(decode(name), bound.object, is_output);
+      }
+    }
+  }
+
   /// That of the first GPU array's library.
   void* current_stream() const {
     for (const auto* bindings : {&inputs_, &outputs_}) {
@@ -138,11 +153,11 @@ class PythonContext {
   }
 
   void* provide(const Array& wanted) {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     try {
       const nb::object name = decode(wanted.name);
       const nb::tuple shape(nb::cast(Sizes(wanted.shape, wanted.shape + wanted.rank)));
-      Bound bound = view(name, allocate_(name, kiln_dtype_name(wanted.dtype), shape), true);
+      Bound bound = view(name, call(allocate_, name, kiln_dtype_name(wanted.dtype), shape), true);
       const Array& given = bound.array;
       if (given.dtype != wanted.dtype || given.location != wanted.location ||
           element_count(given) < element_count(wanted)) {
@@ -151,7 +166,7 @@ class PythonContext {
       }
       return allocated_.insert_or_assign(wanted.name, std::move(bound)).first->second.array.data;
     } catch (...) {
-      allocator_failure_ = std::current_exception();
+      defer_exception();
       return nullptr;
     }
   }
@@ -162,8 +177,6 @@ class PythonContext {
   std::map<std::string, Bound> outputs_;
   std::map<std::string, Bound> allocated_;  ///< In the last run.
   nb::object allocate_;
-  std::exception_ptr allocator_failure_;
-  Interruption interruption_;
   bool busy_ = false;
   Context context_;  // Last, so that its runs have ended before the arrays are let go.
 };
@@ -171,7 +184,8 @@ class PythonContext {
 }  // namespace
 
 void bind_context(nb::module_& module) {
-  nb::class_<PythonContext>(module, "Context",
+  static const std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(PythonContext::traverse)}}};
+  nb::class_<PythonContext>(module, "Context", nb::type_slots(slots.data()),
                             "Working memory and bindings for one run at a time, from `Engine.context`. For one thread.")
       .def(nb::init<nb::handle_t<PythonEngine>>())
       .def_prop_ro("engine", &PythonContext::engine)

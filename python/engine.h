@@ -11,7 +11,7 @@ namespace kiln::python {
 /// An array of the caller's, or the start of it where the output is smaller.
 inline nb::object filled_part(nb::handle object, const Array& array, std::span<const int64_t> shape) {
   if (std::ranges::equal(shape, std::span(array.shape, array.rank))) return nb::borrow(object);
-  return helper("filled_part")(object, Sizes(shape.begin(), shape.end()));
+  return helper("filled_part", object, Sizes(shape.begin(), shape.end()));
 }
 
 /// Python's `tensorkiln._core.Engine`.

@@ -4,7 +4,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "engine.h"
-#include "interruption.h"
 #include "options.h"
 
 namespace kiln::python {
@@ -13,33 +12,33 @@ namespace {
 using namespace nb::literals;
 nb::dict run(const PythonEngine& self, nb::handle inputs, nb::handle stream, nb::handle outputs, nb::handle cancel) {
   const Arguments arguments(self.engine.inputs(), inputs, outputs, to_stream(stream));
-  Interruption interruption(cancel);
   const auto work = [&] {
-    return self.engine.run(arguments.inputs(), arguments.outputs(), arguments.stream(), interruption.cancellation());
+    return self.engine.run(arguments.inputs(), arguments.outputs(), arguments.stream(), interruption(cancel));
   };
-  return self.to_results(interruption.guard(work), arguments, outputs);
+  return self.to_results(unlocked(work), arguments, outputs);
 }
 
 nb::list profile(const PythonEngine& self, nb::handle inputs, nb::handle stream) {
   const Arguments arguments(self.engine.inputs(), inputs, nb::none(), to_stream(stream));
   nb::list rows;
-  for (const StepCost& cost : unlocked([&] { return self.engine.profile(arguments.inputs(), arguments.stream()); }))
+  for (const StepCost& cost :
+       unlocked([&] { return self.engine.profile(arguments.inputs(), arguments.stream(), interruption()); }))
     rows.append(nb::make_tuple(cost.milliseconds, cost.bytes, cost.operations));
   return rows;
 }
 
 void refit(PythonEngine& self, nb::handle weights) {
-  const Arguments arguments({}, weights, nb::none(), std::nullopt);
+  const Arguments arguments(self.engine.weights(), weights, nb::none(), std::nullopt);
   unlocked([&] { self.engine.refit(arguments.inputs()); });
 }
 
-/// `shapes` stand for inputs of which only the shape is given.
 nb::tuple verify(const PythonEngine& self, nb::handle inputs, double tolerance) {
   const Arguments arguments(self.engine.inputs(), inputs, nb::none(), std::nullopt);
-  const Verdict verdict = unlocked([&] { return self.engine.verify(arguments.inputs(), tolerance); });
+  const Verdict verdict = unlocked([&] { return self.engine.verify(arguments.inputs(), tolerance, interruption()); });
   return nb::make_tuple(verdict.passed, decode(verdict.report));
 }
 
+/// `shapes` stand for inputs of which only the shape is given.
 int64_t memory(const PythonEngine& self, nb::handle inputs, const std::vector<std::pair<std::string, Sizes>>& shapes) {
   const Arguments arguments(self.engine.inputs(), inputs, nb::none(), std::nullopt);
   std::vector<Array> arrays = arguments.inputs();
@@ -64,8 +63,8 @@ nb::list to_rows(std::span<const Port> ports) {
 nb::list steps(const PythonEngine& self) {
   nb::list rows;
   for (const Step& step : self.engine.steps())
-    rows.append(
-        nb::make_tuple(step.summary, step.method, step.result, decode(step.origin), step.device, step.precision));
+    rows.append(nb::make_tuple(step.summary, step.method, decode(step.result), decode(step.origin), step.device,
+                               step.precision));
   return rows;
 }
 
@@ -80,12 +79,7 @@ void bind_engine(nb::module_& module) {
             PythonOptions options(keywords);  // NOLINT(misc-const-correctness): its stream of samples changes it.
             const auto build = engine_only ? Engine::load : Engine::compile;
             const std::string text = to_path(path);
-            try {
-              new (self) PythonEngine(unlocked([&] { return build(text, options.get()); }), options.allocator());
-            } catch (const Error&) {
-              options.check_stream();
-              throw;
-            }
+            new (self) PythonEngine(unlocked([&] { return build(text, options.get()); }), options.allocator());
           },
           "path"_a, "engine_only"_a, "options"_a)
       .def("run", run, "inputs"_a.none(), nb::kw_only(), "stream"_a = nb::none(), "outputs"_a = nb::none(),
@@ -114,14 +108,12 @@ void bind_engine(nb::module_& module) {
       .def("_steps", steps)
       .def("_graph", [](const PythonEngine& self, bool lowered) { return decode(self.engine.graph(lowered).c_str()); })
       .def("_save", [](const PythonEngine& self, const nb::bytes& path) {
-        const std::string text = to_path(path);
-        const nb::gil_scoped_release unlocked;
-        self.engine.save(text);
+        unlocked([&, text = to_path(path)] { self.engine.save(text); });
       });
 }
 
 nb::object to_numpy(const OutputTensor& self) {
-  return self.tensor.dtype() == KILN_BFLOAT16 ? helper("widen_bfloat16")(download(self)) : download(self);
+  return self.tensor.dtype() == KILN_BFLOAT16 ? helper("widen_bfloat16", download(self)) : download(self);
 }
 
 nb::object to_capsule(nb::handle_t<OutputTensor> self, const nb::kwargs& options) {
@@ -148,7 +140,7 @@ void bind_tensor(nb::module_& module) {
       .def("__dlpack_device__",
            [](nb::handle_t<OutputTensor> self) { return to_dlpack_source(self).attr("__dlpack_device__")(); })
       .def("__array__", [](nb::handle_t<OutputTensor> self, const nb::args& arguments,
-                           const nb::kwargs& options) { return helper("copy_for_numpy")(self, *arguments, **options); })
+                           const nb::kwargs& options) { return helper("copy_for_numpy", self, *arguments, **options); })
       .def("__repr__", [](nb::handle_t<OutputTensor> self) {
         return nb::str("<tensorkiln.Tensor {0.dtype} {0.shape} on {0.device}>").format(self);
       });
@@ -173,6 +165,7 @@ NB_MODULE(_core, module) {
   // Engines and outputs that live until exit are no leak.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(kiln::python::translate_error);
+  kiln::python::guard_exit();
   kiln::python::bind_engine(module);
   kiln::python::bind_context(module);
   kiln::python::bind_operators(module);

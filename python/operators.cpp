@@ -20,16 +20,17 @@ nb::list describe(const kiln_array* arrays, size_t count) {
 
 /// Calls a method of the Python operator, and turns an exception into a message.
 template <typename Use>
-const char* call_method(void* user, const char* method, const kiln_call& call, const Use& use_result) noexcept {
+const char* call_method(void* user, const char* method, const kiln_call& node, const Use& use_result) noexcept {
   thread_local std::string message;
-  const nb::gil_scoped_acquire locked;
+  const Locked locked;
   try {
-    use_result(nb::handle(static_cast<PyObject*>(user))
-                   .attr(method)(describe(call.inputs, call.input_count), describe(call.outputs, call.output_count),
-                                 call.output_count, describe(call.attributes, call.attribute_count),
-                                 reinterpret_cast<uintptr_t>(call.stream)));
+    use_result(call(nb::handle(static_cast<PyObject*>(user)).attr(method), describe(node.inputs, node.input_count),
+                    describe(node.outputs, node.output_count), node.output_count,
+                    describe(node.attributes, node.attribute_count), reinterpret_cast<uintptr_t>(node.stream)));
     return nullptr;
   } catch (const std::exception& error) {
+    const auto* raised = dynamic_cast<const nb::python_error*>(&error);
+    if (raised != nullptr && !raised->matches(PyExc_Exception)) defer_exception();  // Such as Ctrl-C.
     return (message = error.what()).c_str();
   }
 }

@@ -10,31 +10,31 @@
 namespace kiln::python {
 namespace {
 
-/// Runs Python code for the library, which no exception may enter.
+/// Runs Python code for the library, which no exception may enter. A signal's handler raises in whatever code runs
+/// first, so what is raised here goes to the caller, unless it is `expected`.
 template <typename Work>
-void call_back(const char* caller, const Work& work) {
-  const nb::gil_scoped_acquire locked;
+void call_back(const char* caller, nb::handle expected, const Work& work) {
+  const Locked locked;
   try {
     work();
   } catch (nb::python_error& error) {
-    // Ctrl-C lands in whatever Python code runs first, so it is raised again for the caller.
-    if (error.matches(PyExc_KeyboardInterrupt)) return PyErr_SetInterrupt();
-    error.discard_as_unraisable(caller);
+    if ((expected && error.matches(expected)) || !defer_exception()) error.discard_as_unraisable(caller);
   }
 }
 
 void log_to_python(void* /*user*/, kiln_severity severity, const char* message) {
   static constexpr std::array kLevels{"debug", "info", "info", "warning"};
-  call_back("tensorkiln's log", [&] {
-    nb::module_::import_("logging").attr("getLogger")("tensorkiln").attr(kLevels.at(severity))(decode(message));
+  call_back("tensorkiln's log", {}, [&] {
+    call(call(nb::module_::import_("logging").attr("getLogger"), "tensorkiln").attr(kLevels.at(severity)),
+         decode(message));
   });
 }
 
 /// `user` is the tuple (allocate, free).
 void* allocate_in_python(void* user, size_t bytes) {
   void* memory = nullptr;
-  call_back("tensorkiln's allocator", [&] {
-    const nb::object address = nb::handle(static_cast<PyObject*>(user))[0](bytes);
+  call_back("tensorkiln's allocator", PyExc_Exception, [&] {
+    const nb::object address = call(nb::handle(static_cast<PyObject*>(user))[0], bytes);
     if (!address.is_none()) memory = PyLong_AsVoidPtr(address.ptr());
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
   });
@@ -42,9 +42,9 @@ void* allocate_in_python(void* user, size_t bytes) {
 }
 
 void free_in_python(void* user, void* memory) {
-  call_back("tensorkiln's allocator", [&] {
+  call_back("tensorkiln's allocator", PyExc_Exception, [&] {
     const nb::error_scope pending;  // An engine may be collected while an exception is on its way.
-    nb::handle(static_cast<PyObject*>(user))[1](reinterpret_cast<uintptr_t>(memory));
+    call(nb::handle(static_cast<PyObject*>(user))[1], reinterpret_cast<uintptr_t>(memory));
   });
 }
 
@@ -73,6 +73,7 @@ PythonOptions::PythonOptions(nb::dict keywords) : keywords_(std::move(keywords))
   options_.next_sample_user = this;
   options_.cache_dir = text("cache_dir");
   options_.log = log_to_python;
+  options_.cancellation = interruption();
 }
 
 const char* PythonOptions::text(const char* name) const {
@@ -128,17 +129,17 @@ void PythonOptions::read_pins() {
 
 int32_t PythonOptions::next_sample(void* user, kiln_sample* sample) {
   PythonOptions& self = *static_cast<PythonOptions*>(user);
-  const nb::gil_scoped_acquire locked;
+  const Locked locked;
   try {
     self.streamed_.reset();
-    const nb::object next = self.keywords_["next_sample"]();
+    const nb::object next = call(self.keywords_["next_sample"]);
     if (next.is_none()) return 0;
     const std::vector<Array>& arrays =
         self.streamed_.emplace(std::span<const Port>(), next, nb::none(), std::nullopt).inputs();
     *sample = {arrays.data(), arrays.size()};
     return 1;
   } catch (...) {
-    self.stream_failure_ = std::current_exception();
+    defer_exception();
     return -1;
   }
 }

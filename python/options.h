@@ -16,11 +16,6 @@ class PythonOptions {
   /// What the engine's allocator calls. It must outlive the engine.
   nb::object allocator() const { return nb::borrow(static_cast<PyObject*>(options_.allocator.user)); }
 
-  /// Raises what the stream of samples raised, if anything.
-  void check_stream() const {
-    if (stream_failure_) std::rethrow_exception(stream_failure_);
-  }
-
  private:
   template <typename T>
   T value(const char* name) const {
@@ -42,7 +37,6 @@ class PythonOptions {
   std::vector<std::shared_ptr<void>> kept_;  ///< What `options_` points into.
   Options options_{};
   std::optional<Arguments> streamed_;  ///< The latest sample of the stream.
-  std::exception_ptr stream_failure_;
 };
 
 }  // namespace kiln::python

@@ -13,7 +13,8 @@ void bind_paddle(nb::module_& module) {
     for (const std::string& name : denied) names.push_back(name.c_str());
     const kiln_segment_options options{minimum_size, 0, names.data(), names.size()};
     const char* description = nullptr;
-    check(kiln_split_paddle(path.c_str(), folder.c_str(), &options, &description));
+    unlocked(
+        [&, from = path.c_str(), to = folder.c_str()] { check(kiln_split_paddle(from, to, &options, &description)); });
     return description;
   });
 }

@@ -1,7 +1,8 @@
 /* The C API of tensorkiln. All functions but a context's are thread-safe. An object must not be freed while in use.
  *
  * A function that can fail returns a status, and leaves its message for kiln_last_error. A struct that the caller fills
- * takes its defaults from zeros. Strings are UTF-8. Pointers given out by an object last as long as it does. */
+ * takes its defaults from zeros. Strings are UTF-8, but that a path is any bytes. Pointers given out by an object last
+ * as long as it does. */
 #ifndef TENSORKILN_TENSORKILN_H
 #define TENSORKILN_TENSORKILN_H
 
@@ -17,7 +18,7 @@ extern "C" {
 typedef enum kiln_status {
   KILN_OK,
   KILN_FAILED,
-  KILN_OUT_OF_MEMORY, /* On the GPU, at the memory limit or at an allocator of the caller's. All objects still work. */
+  KILN_OUT_OF_MEMORY, /* On a device, at the memory limit or at an allocator of the caller's. All objects still work. */
   KILN_OVERFLOW,      /* An enqueued run met a value too large for its precision, so its outputs are wrong. */
   KILN_CANCELLED      /* At the caller's wish. All objects still work. */
 } kiln_status;
@@ -121,6 +122,13 @@ typedef struct kiln_allocator {
   void* user;
 } kiln_allocator;
 
+/* During a build, a verification or a model's loop, the calling thread asks `is_cancelled`, if that is not NULL, up to
+ * 50 times a second. */
+typedef struct kiln_cancellation {
+  int32_t (*is_cancelled)(void* user);
+  void* user;
+} kiln_cancellation;
+
 typedef struct kiln_options {
   const char* device;           /* "auto" (the default), "cpu", "cuda" or "cuda:N". */
   const char* precision;        /* fp32, tf32, fp16, bf16, int8, fp8 or auto. By default a file's own, else fp32. */
@@ -153,6 +161,7 @@ typedef struct kiln_options {
    * returns 0 at the end, or -1 to fail the build. */
   int32_t (*next_sample)(void* user, kiln_sample* sample);
   void* next_sample_user;
+  kiln_cancellation cancellation; /* Of this build. It is not kept. */
 } kiln_options;
 
 /* Builds an engine from an ONNX, Paddle or TensorFlow model or an engine file. `options` may be NULL. */
@@ -208,12 +217,6 @@ KILN_API kiln_status kiln_engine_weights(const kiln_engine* engine, const kiln_p
 KILN_API kiln_status kiln_engine_graph(const kiln_engine* engine, int lowered, const char** text);
 
 /* ---- Running ---- */
-
-/* While a model's loop runs, the calling thread asks `is_cancelled`, if that is not NULL, about 50 times a second. */
-typedef struct kiln_cancellation {
-  int32_t (*is_cancelled)(void* user);
-  void* user;
-} kiln_cancellation;
 
 typedef struct kiln_request {
   /* Every input. On the host, integers of another type are converted if they fit, and narrower floats are widened. */

@@ -76,6 +76,21 @@ class Tensor {
   std::unique_ptr<kiln_tensor, void (*)(kiln_tensor*)> handle_;
 };
 
+namespace detail {
+
+/// Calls `fill` with room for `count` tensors, and owns them.
+template <typename Fill>
+std::vector<Tensor> take_tensors(size_t count, const Fill& fill) {
+  std::vector<kiln_tensor*> results(count);
+  std::vector<Tensor> tensors;
+  tensors.reserve(count);
+  check(fill(results.data()));
+  for (kiln_tensor* result : results) tensors.emplace_back(result);
+  return tensors;
+}
+
+}  // namespace detail
+
 /// For one thread at a time.
 class Context {
  public:
@@ -117,9 +132,8 @@ class Context {
   std::vector<Tensor> submit(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
                              void* stream = nullptr) {
     const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, {}};
-    std::vector<kiln_tensor*> results(output_count_);
-    check(kiln_context_submit(handle_.get(), &request, results.data()));
-    return {results.begin(), results.end()};
+    return detail::take_tensors(output_count_,
+                                [&](auto results) { return kiln_context_submit(handle_.get(), &request, results); });
   }
   void wait() { check(kiln_context_wait(handle_.get())); }
 
@@ -169,14 +183,14 @@ class Engine {
   std::vector<Tensor> run(const std::vector<Array>& inputs, const std::vector<Array>& outputs = {},
                           void* stream = nullptr, kiln_cancellation cancellation = {}) const {
     const kiln_request request{inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, cancellation};
-    std::vector<kiln_tensor*> results(info().output_count);
-    check(kiln_engine_run(handle_.get(), &request, results.data()));
-    return {results.begin(), results.end()};
+    return detail::take_tensors(info().output_count,
+                                [&](auto results) { return kiln_engine_run(handle_.get(), &request, results); });
   }
 
   /// A cost for each of `steps()`.
-  std::vector<StepCost> profile(const std::vector<Array>& inputs, void* stream = nullptr) const {
-    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, stream, {}};
+  std::vector<StepCost> profile(const std::vector<Array>& inputs, void* stream = nullptr,
+                                kiln_cancellation cancellation = {}) const {
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, stream, cancellation};
     std::vector<StepCost> costs(info().step_count);
     check(kiln_engine_profile(handle_.get(), &request, costs.data()));
     return costs;
@@ -197,8 +211,8 @@ class Engine {
     return bytes;
   }
 
-  Verdict verify(const std::vector<Array>& inputs, double tolerance = 0) const {
-    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr};
+  Verdict verify(const std::vector<Array>& inputs, double tolerance = 0, kiln_cancellation cancellation = {}) const {
+    const kiln_request request{inputs.data(), inputs.size(), nullptr, 0, nullptr, cancellation};
     int32_t passed = 0;
     const char* report = nullptr;
     check(kiln_engine_verify(handle_.get(), &request, tolerance, &passed, &report));

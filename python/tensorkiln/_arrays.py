@@ -20,9 +20,13 @@ def as_dict(arrays: object) -> dict[str, Any]:
 
 
 def as_dense(value: Any, model_dtype: str) -> tuple[Any, bool]:
-    """A contiguous, aligned copy if one can be made, and whether it is bfloat16 dressed as uint16."""
+    """A contiguous, aligned copy if one can be made, and whether it is bfloat16 dressed as uint16.
+
+    `model_dtype` is empty where it is not known yet.
+    """
     if hasattr(value, "contiguous"):
-        return value.contiguous(), False
+        dense = value.contiguous()
+        return value.clone() if dense is value else dense, False  # Then it was misaligned.
     if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
         if value.__dlpack_device__()[0] not in _ON_HOST:
             return value, False
@@ -30,17 +34,44 @@ def as_dense(value: Any, model_dtype: str) -> tuple[Any, bool]:
     array = np.asarray(value)
     if array.dtype.type.__name__ == "bfloat16":
         return np.array(array.view(np.uint16), order="C"), True
-    if array.dtype.kind not in "biuf":
-        raise Error(f"it must be an array or nested lists of real numbers, and this {type(value).__name__} is neither")
-    dtype = array.dtype.newbyteorder("=")
-    # Python's numbers have no width, so they take the model's.
-    if not hasattr(value, "dtype") and model_dtype != "bfloat16" and ("float" in model_dtype or array.size == 0):
-        dtype = np.dtype(model_dtype)
-    return np.array(array, dtype, order="C"), False
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        found = f"holds {array.dtype}" if isinstance(value, np.ndarray) else f"is a {type(value).__name__}"
+        raise Error(f"it must be an array or nested lists of real numbers of up to 64 bits, but {found}")
+    if isinstance(value, list | tuple | int | float | range) and not isinstance(value, np.generic):
+        return _as_model_takes(array, model_dtype)
+    return np.array(array, array.dtype.newbyteorder("="), order="C"), False
+
+
+def _as_model_takes(numbers: NDArray[Any], dtype: str) -> tuple[NDArray[Any], bool]:
+    """Python's numbers have no width, so they take the model's. The library narrows integers itself."""
+    dtype = dtype or ("float32" if numbers.dtype.kind == "f" else numbers.dtype.name)
+    if "float" not in dtype and numbers.size > 0:
+        return np.array(numbers, order="C"), False
+    try:
+        with np.errstate(over="raise"):
+            array = np.array(numbers, dtype.replace("bfloat16", "float32"), order="C")
+    except FloatingPointError:
+        raise Error(f"it holds a value that does not fit the model's {dtype}") from None
+    return (_narrow_to_bfloat16(array), True) if dtype == "bfloat16" else (array, False)
+
+
+def _narrow_to_bfloat16(array: NDArray[np.float32]) -> NDArray[np.uint16]:
+    """To the nearest, with ties to even."""
+    words = np.where(np.isnan(array), np.float32("nan"), array).view(np.uint32).astype(np.int64)
+    return np.array((words + 0x7FFF + (words >> 16) % 2) >> 16, np.uint16)
+
+
+def to_capsule(array: Any, stream: int | None) -> Any:
+    """Only DLPack 1 can export an array that is read-only, and older producers do not know its keyword."""
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        return array.__dlpack__(stream=stream)
 
 
 def filled_part(array: Any, shape: Sequence[int]) -> Any:
-    return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+    flat = (array if hasattr(array, "reshape") else np.asarray(array)).reshape(-1)
+    return flat[: math.prod(shape)].reshape(shape)
 
 
 def stream_handle(stream: Any) -> int:

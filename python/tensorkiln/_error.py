@@ -5,7 +5,7 @@ class Error(Exception):
 
 
 class OutOfMemoryError(Error):
-    """On the GPU, at the memory limit or at the caller's allocator. The engine still works."""
+    """On a device, at the memory limit or at the caller's allocator. The engine still works."""
 
     __module__ = "tensorkiln"
 

@@ -65,7 +65,7 @@ class Options(TypedDict, total=False):
 
 
 def encode_path(path: object) -> bytes:
-    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+    if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
         raise Error(f"expected the path of a file, and not this {type(path).__name__}")
     return os.fsencode(path)
 

@@ -8,25 +8,48 @@ namespace {
 static_assert(static_cast<int>(Severity::Progress) == KILN_PROGRESS &&
               static_cast<int>(Severity::Warning) == KILN_WARNING);
 
-thread_local std::string last_error;
+constexpr const char* kNoHostMemory = "out of host memory";
+
+thread_local const char* last_error = "";
+
+kiln_status note(const char* message, kiln_status status) noexcept try {
+  thread_local std::string kept;
+  last_error = kept.assign(message).c_str();
+  return status;
+} catch (const std::bad_alloc&) {
+  last_error = kNoHostMemory;
+  return KILN_OUT_OF_MEMORY;
+}
 
 kiln_status build(decltype(&Engine::load) how, const char* path, const kiln_options* options, kiln_engine** engine) {
   return guarded([&] {
     *required(engine, "engine") = nullptr;
+    const auto is_cancelled = to_question(options != nullptr ? options->cancellation : kiln_cancellation{});
+    const CancellationScope cancellation(is_cancelled);
     *engine = new kiln_engine(how(required(path, "path"), to_options(options)));
   });
 }
 
 }  // namespace
 
-void set_last_error(const char* message) noexcept { last_error = message; }
+kiln_status report_exception() noexcept try { throw; } catch (const std::bad_alloc& error) {
+  return note(typeid(error) == typeid(std::bad_alloc) ? kNoHostMemory : error.what(), KILN_OUT_OF_MEMORY);
+} catch (const OutOfMemory& error) {
+  return note(error.what(), KILN_OUT_OF_MEMORY);
+} catch (const Cancelled& cancelled) {
+  return note(cancelled.message.c_str(), KILN_CANCELLED);
+} catch (const Overflow& error) {
+  return note(error.what(), KILN_OVERFLOW);
+} catch (const std::exception& error) {
+  return note(error.what(), KILN_FAILED);
+}
 
 }  // namespace kiln
 
 using kiln::guarded;
 using kiln::required;
 
-const char* kiln_last_error() { return kiln::last_error.c_str(); }
+const char* kiln_last_error() { return kiln::last_error; }
 
 const char* kiln_version() { return KILN_VERSION; }
 
@@ -78,10 +101,12 @@ kiln_status kiln_engine_weights(const kiln_engine* engine, const kiln_port** wei
   });
 }
 
-void kiln_engine_free(kiln_engine* engine) { delete engine; }
+void kiln_engine_free(kiln_engine* engine) { kiln::release(engine); }
 
 const kiln_engine_info* kiln_engine_describe(const kiln_engine* engine) {
-  return engine == nullptr ? nullptr : &engine->descriptions.latest();
+  if (engine == nullptr) return nullptr;
+  if (engine->descriptions.awaits_variant()) guarded([&] { engine->descriptions.catch_up(); });
+  return &engine->descriptions.latest();
 }
 
 kiln_status kiln_engine_graph(const kiln_engine* engine, int lowered, const char** text) {

@@ -16,7 +16,7 @@ kiln_status kiln_context_create(const kiln_engine* engine, kiln_context** contex
   });
 }
 
-void kiln_context_free(kiln_context* context) { delete context; }
+void kiln_context_free(kiln_context* context) { kiln::release(context); }
 
 kiln_status kiln_context_set_input_shape(kiln_context* context, const char* name, size_t rank, const int64_t* shape) {
   return guarded([&] {
@@ -72,11 +72,7 @@ kiln_status kiln_context_submit(kiln_context* context, const kiln_request* reque
   return guarded([&] {
     std::vector<kiln::Argument> arguments;
     auto outputs = required(context, "context")->submit(kiln::to_request(*required(request, "request"), arguments));
-    if (results == nullptr) return;
-    for (kiln::Tensor& output : outputs) {
-      *results = kiln::hand_out(std::move(output), context->engine(), request->stream);
-      (*results++)->may_be_pending = true;
-    }
+    kiln::hand_out(std::move(outputs), context->engine(), request->stream, true, results);
   });
 }
 

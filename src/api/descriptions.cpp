@@ -66,11 +66,6 @@ kiln_port* Description::add(const std::vector<Port>& ports, const Bindings* opti
   return keep(described);
 }
 
-const kiln_engine_info& Descriptions::latest() {
-  if (awaits_variant_ && engine_.main()) refresh();
-  return latest_.load()->info();
-}
-
 void Descriptions::refresh() {
   const std::lock_guard lock(mutex_);
   const bool has_variant = engine_.main() != nullptr;

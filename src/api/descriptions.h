@@ -36,7 +36,12 @@ class Descriptions {
  public:
   explicit Descriptions(const Engine& engine) : engine_(engine) { refresh(); }
 
-  const kiln_engine_info& latest();
+  const kiln_engine_info& latest() const { return latest_.load()->info(); }
+  bool awaits_variant() const { return awaits_variant_; }
+  /// Describes the first variant, if that has been built by now.
+  void catch_up() {
+    if (engine_.main()) refresh();
+  }
   /// After a refit.
   void refresh();
 

@@ -10,9 +10,10 @@
 #include <vector>
 
 #include "api/descriptions.h"
+#include "api/forks.h"
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "compiler/engine.h"
-#include "stages/cancelled.h"
 
 struct kiln_engine {
   explicit kiln_engine(std::unique_ptr<kiln::Engine> built) : engine(std::move(built)), descriptions(*engine) {}
@@ -32,7 +33,8 @@ struct kiln_tensor {
 
 namespace kiln {
 
-void set_last_error(const char* message) noexcept;
+/// For a handler: notes the current exception's message, and gives its status.
+kiln_status report_exception() noexcept;
 
 EngineOptions to_options(const kiln_options* given);
 Sample to_sample(const kiln_sample& given);
@@ -40,29 +42,25 @@ Argument to_argument(const kiln_array& array);
 std::function<bool()> to_question(kiln_cancellation cancellation);
 /// The result points into `arguments`.
 Request to_request(const kiln_request& given, std::vector<Argument>& arguments);
-kiln_tensor* hand_out(Tensor tensor, const Engine& engine, void* stream);
+/// Fills `results` with a handle for each tensor, or with none. It may be null.
+void hand_out(std::vector<Tensor> tensors, const Engine& engine, void* stream, bool may_be_pending,
+              kiln_tensor** results);
 
 /// No exception crosses the C API.
 template <typename Work>
 kiln_status guarded(const Work& work) noexcept {
+  const CallInProgress call;
   try {
+    if (was_forked_during_call()) {
+      fail(
+          "this process was forked during a call of tensorkiln's, whose locks it may have copied. Fork while no thread "
+          "is in one, or start it with spawn");
+    }
     work();
     return KILN_OK;
-  } catch (const std::bad_alloc&) {
-    set_last_error("out of host memory");
-  } catch (const OutOfMemory& error) {
-    set_last_error(error.what());
-    return KILN_OUT_OF_MEMORY;
-  } catch (const Cancelled& error) {
-    set_last_error(error.what());
-    return KILN_CANCELLED;
-  } catch (const Overflow& error) {
-    set_last_error(error.what());
-    return KILN_OVERFLOW;
-  } catch (const std::exception& error) {
-    set_last_error(error.what());
+  } catch (...) {
+    return report_exception();
   }
-  return KILN_FAILED;
 }
 
 template <typename T>

@@ -42,9 +42,17 @@ Request to_request(const kiln_request& given, std::vector<Argument>& arguments) 
           to_question(given.cancellation)};
 }
 
-kiln_tensor* hand_out(Tensor tensor, const Engine& engine, void* stream) {
-  const bool on_host = tensor.device() == kHost;
-  return new kiln_tensor{std::move(tensor), on_host ? nullptr : engine.backend(), stream};
+void hand_out(std::vector<Tensor> tensors, const Engine& engine, void* stream, bool may_be_pending,
+              kiln_tensor** results) {
+  if (results == nullptr) return;
+  std::vector<std::unique_ptr<kiln_tensor>> handles;
+  handles.reserve(tensors.size());
+  for (Tensor& tensor : tensors) {
+    const bool on_host = tensor.device() == kHost;
+    handles.emplace_back(
+        new kiln_tensor{std::move(tensor), on_host ? nullptr : engine.backend(), stream, may_be_pending});
+  }
+  for (auto& handle : handles) *results++ = handle.release();
 }
 
 }  // namespace kiln
@@ -94,7 +102,7 @@ void kiln_tensor_use_on_stream(kiln_tensor* tensor, void* stream) {
 
 void kiln_tensor_free(kiln_tensor* tensor) {
   if (tensor != nullptr && tensor->used_on_other_streams) guarded([&] { tensor->backend->synchronize(); });
-  delete tensor;
+  kiln::release(tensor);
 }
 
 kiln_status kiln_engine_run(const kiln_engine* engine, const kiln_request* request, kiln_tensor** results) {
@@ -102,8 +110,7 @@ kiln_status kiln_engine_run(const kiln_engine* engine, const kiln_request* reque
     const kiln::Engine& runner = *required(engine, "engine")->engine;
     std::vector<kiln::Argument> arguments;
     std::vector<kiln::Tensor> outputs = runner.run(kiln::to_request(*required(request, "request"), arguments));
-    if (results == nullptr) return;
-    for (kiln::Tensor& output : outputs) *results++ = kiln::hand_out(std::move(output), runner, request->stream);
+    kiln::hand_out(std::move(outputs), runner, request->stream, false, results);
   });
 }
 
@@ -117,6 +124,7 @@ kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* r
       kiln::fail(
           "these inputs take another graph than the one whose steps are listed. Compile the model with them as its "
           "sample");
+    const kiln::CancellationScope cancellation(asked.is_cancelled);
     const auto found = variant->profile(asked);
     std::ranges::transform(found, kiln::required_list(costs, found.size(), "costs").begin(),
                            [](const kiln::StepCost& cost) {
@@ -139,6 +147,7 @@ kiln_status kiln_engine_verify(const kiln_engine* engine, const kiln_request* re
     thread_local kiln::Verdict verdict;
     std::vector<kiln::Argument> arguments;
     const kiln::Request asked = kiln::to_request(*required(request, "request"), arguments);
+    const kiln::CancellationScope cancellation(asked.is_cancelled);
     verdict = verify(*required(engine, "engine")->engine->variant_for(asked), asked.inputs, tolerance);
     *required(passed, "passed") = verdict.passed ? 1 : 0;
     *required(report, "report") = verdict.report.c_str();
@@ -156,6 +165,6 @@ kiln_status kiln_engine_upload(const kiln_engine* engine, const kiln_array* arra
     kiln::Tensor copy(source.dtype, {source.shape.begin(), source.shape.end()}, backend.allocate(bytes, nullptr),
                       backend.device());
     if (bytes > 0) backend.copy({copy.data(), copy.device()}, {required(source.data, "data"), kiln::kHost}, bytes);
-    *tensor = kiln::hand_out(std::move(copy), owner, nullptr);
+    kiln::hand_out({std::move(copy)}, owner, nullptr, false, tensor);
   });
 }

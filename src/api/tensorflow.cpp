@@ -57,6 +57,8 @@ kiln_status kiln_convert_graph_def(const kiln_graph_def* graph, const kiln_conve
       if (value.location != KILN_HOST) fail("the values of variables must be on the host");
       partition.variables.emplace(required(value.name, "name"), to_argument(value).borrow());
     }
+    const auto is_cancelled = to_question(options->engines.cancellation);
+    const CancellationScope cancellation(is_cancelled);
     *conversion = new Conversion(convert_graph_def(bytes, std::move(partition), required(options->folder, "folder"),
                                                    options->omit_fallback == 0, to_options(&options->engines)));
   });

@@ -7,6 +7,8 @@
 #include <future>
 #include <vector>
 
+#include "base/cancellation.h"
+
 namespace kiln {
 
 void run_jobs(int64_t count, const std::function<void(int64_t)>& job) {
@@ -14,7 +16,15 @@ void run_jobs(int64_t count, const std::function<void(int64_t)>& job) {
   const int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   std::atomic<int64_t> next = 0;
   const auto work = [&] {
-    for (int64_t index = next++; index < count; index = next++) job(index);
+    try {
+      for (int64_t index = next++; index < count; index = next++) {
+        stop_if_cancelled();
+        job(index);
+      }
+    } catch (...) {
+      next = count;
+      throw;
+    }
   };
   std::vector<std::future<void>> workers;
   for (int64_t worker = 1; worker < std::min(cores, count); ++worker) {

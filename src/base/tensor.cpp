@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/host_memory.h"
 
 namespace kiln {
 namespace {
@@ -47,7 +48,7 @@ std::shared_ptr<void> allocate_host(int64_t bytes) {
   const bool is_large = bytes >= kHugePage;
   void* memory = nullptr;
   if (posix_memalign(&memory, is_large ? kHugePage : kCacheLine, round_up(bytes + 1, kCacheLine)) != 0) {
-    fail("out of host memory: {} bytes could not be allocated", bytes);
+    throw OutOfHostMemory(bytes);
   }
   if (is_large) madvise(memory, bytes, MADV_HUGEPAGE);
   return {memory, std::free};

@@ -1,6 +1,7 @@
 #include "compiler/devices.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -13,6 +14,8 @@
 
 namespace kiln {
 namespace {
+
+bool is_forked_from_cuda = false;
 
 /// The CUDA back end lies beside the file that holds this code. It is never unloaded: outputs may outlive every engine.
 OpenCudaBackend load_cuda_library() {
@@ -33,7 +36,10 @@ OpenCudaBackend load_cuda_library() {
 
 std::shared_ptr<Backend> open_cuda(int ordinal) try {
   static const OpenCudaBackend open = load_cuda_library();
-  return std::shared_ptr<Backend>(open(ordinal));
+  check_survived_fork(ordinal);
+  std::shared_ptr<Backend> backend(open(ordinal));
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { is_forked_from_cuda = true; });
+  return backend;
 } catch (const Failure& failure) {
   fail("cannot use {}: {}", device_name(ordinal), failure.what());
 }
@@ -64,6 +70,11 @@ std::shared_ptr<Backend> open_backend(std::string_view device, const Log& log) {
     if (error == std::errc() && end == device.end()) return open_cuda(ordinal);
   }
   fail("unknown device \"{}\". Use auto, cpu, cuda or cuda:N", device);
+}
+
+void check_survived_fork(int device) {
+  if (device != kHost && is_forked_from_cuda)
+    fail("this process was forked from one that uses the GPU, which CUDA does not allow. Start it with spawn, or exec");
 }
 
 std::string device_name(int device) { return device == kHost ? "cpu" : format("cuda:{}", device); }

@@ -5,7 +5,9 @@
 #include <chrono>
 #include <utility>
 
+#include "base/cancellation.h"
 #include "compiler/devices.h"
+#include "compiler/foreign_files.h"
 #include "compiler/precision_choice.h"
 #include "compiler/precision_plan.h"
 #include "compiler/profiles.h"
@@ -15,11 +17,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+/// OpenMP ends the process if it cannot start as many as it is asked for.
+constexpr int kMostThreads = 1024;
+
 /// Passes on at most one progress message a second, and none in the first, so that only long builds show progress.
+/// Each is also a chance to cancel, which is the only one that a back end in another library has.
 Log throttled(Log log) {
   const auto last = std::make_shared<std::atomic<Clock::time_point>>(Clock::now());
   return [log = std::move(log), last](Severity severity, const std::string& message) {
     if (severity == Severity::Progress) {
+      stop_if_cancelled();
       Clock::time_point before = *last;
       if (Clock::now() - before < std::chrono::seconds(1) || !last->compare_exchange_strong(before, Clock::now()))
         return;
@@ -31,7 +38,8 @@ Log throttled(Log log) {
 /// The device is opened first, so that a wrong one is reported before a large model is read.
 std::unique_ptr<Engine> build(const std::string& path, bool is_engine, EngineOptions options) {
   const Clock::time_point start = Clock::now();
-  if (options.threads < 0) fail("threads is {}. Use a positive number, or 0 for every core", options.threads);
+  if (options.threads < 0 || options.threads > kMostThreads)
+    fail("threads is {}. Use a number up to {}, or 0 for every core", options.threads, kMostThreads);
   if (options.memory_limit < 0)
     fail("memory_limit is {}. Use a number of bytes, or 0 for no limit", options.memory_limit);
   if (is_engine && !options.shapes.empty()) fail("the shapes of an engine file cannot be changed. Compile the model");
@@ -77,6 +85,7 @@ std::unique_ptr<Engine> Engine::compile(const std::string& path, const EngineOpt
 }
 
 std::unique_ptr<Engine> Engine::load(const std::string& path, const EngineOptions& options) {
+  if (!is_engine_file(path)) refuse_foreign_file(path);
   return build(path, true, options);
 }
 
@@ -193,6 +202,7 @@ std::shared_ptr<const Variant> Engine::find_variant(const Example& example) cons
 }
 
 std::shared_ptr<const Variant> Engine::variant_for(const Request& request) const {
+  check_survived_fork(backend()->device());
   if (std::shared_ptr<const Variant> first = main(); first && first->file().assumptions.empty()) return first;
 
   std::vector<const Argument*> arranged;
@@ -215,6 +225,7 @@ std::shared_ptr<const Variant> Engine::variant_for(const Request& request) const
          join(cases, "; "));
   }
   if (backend()->is_capturing(request.stream)) fail("these inputs need a build. Run them once before the capture");
+  const CancellationScope cancellation(request.is_cancelled);
   return add_variant(unbuilt_ ? *unbuilt_ : source_->import(facilities_.options, example), &example);
 }
 
@@ -237,6 +248,7 @@ void Engine::save(const std::string& path) const {
 
 /// Each file has the cache of the variant that it follows, so nothing is compiled or tuned again.
 void Engine::replace_variants(std::vector<EngineFile> files) {
+  check_survived_fork(backend()->device());
   Variants rebuilt;
   for (EngineFile& file : files) rebuilt.push_back(std::make_shared<const Variant>(std::move(file), facilities_));
   const std::lock_guard lock(mutex_);

@@ -1,7 +1,10 @@
 #include "compiler/formats.h"
 
+#include <filesystem>
 #include <sstream>
 
+#include "base/path.h"
+#include "compiler/foreign_files.h"
 #include "compiler/signature.h"
 #include "import/onnx/importer.h"
 #include "import/paddle/importer.h"
@@ -36,9 +39,14 @@ InputHints hints_from(const EngineOptions& options, const Assumptions& assumptio
 
 std::unique_ptr<Graph> import_by_format(const std::string& path, const EngineOptions& options,
                                         const InputHints& hints) {
-  if (path.ends_with(".onnx")) return import_onnx(path, hints);
+  refuse_foreign_file(path);
+  if (has_extension(path, ".onnx")) return import_onnx(path, hints);
   if (is_paddle_model(path)) return import_paddle(path, hints, shapes_in(options.profiles));
   if (is_tensorflow_model(path)) return import_tensorflow(path, hints, choice_in(options));
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    fail("{} is a folder, but not that of a SavedModel or a Paddle model. Name an ONNX file in it, or export one",
+         path);
+  }
   return import_onnx(path, hints);  // Download caches keep files under names that say nothing.
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/host_memory.h"
 #include "compiler/budget.h"
 #include "compiler/build_cache.h"
 #include "compiler/precision_plan.h"
@@ -60,7 +61,15 @@ int64_t bytes_moved(const Region& region, const Bindings& sizes) {
 
 Facilities::Facilities(std::shared_ptr<Backend> opened, EngineOptions given)
     : backend(std::move(opened)), options(std::move(given)), working_memory(options.allocator) {
-  if (!working_memory) working_memory = [backend = backend](int64_t bytes) { return backend->reserve(bytes); };
+  if (!working_memory) {
+    working_memory = [backend = backend](int64_t bytes) {
+      try {
+        return backend->reserve(bytes);
+      } catch (const OutOfHostMemory& error) {
+        throw OutOfMemory(error.what());  // So that idle runners make way.
+      }
+    };
+  }
   if (options.memory_limit > 0) working_memory = limited(working_memory, options.memory_limit);
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/verification.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "compiler/precision_plan.h"
@@ -12,7 +13,10 @@ namespace kiln {
 namespace {
 
 double usual_tolerance(const EngineFile& file) {
-  if (const std::string searched = PrecisionPlan::of(file).tolerance; !searched.empty()) return std::stod(searched);
+  const std::string searched = PrecisionPlan::of(file).tolerance;
+  double tolerance = 0;
+  std::from_chars(searched.data(), searched.data() + searched.size(), tolerance);
+  if (tolerance > 0) return tolerance;
   if (is_quantized(file.precision)) return 0.15;
   return file.precision == Precision::FP32 ? 1e-4 : file.precision == Precision::BF16 ? 0.05 : 0.01;
 }

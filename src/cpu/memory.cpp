@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/host_memory.h"
 #include "eval/strided.h"
 
 namespace kiln::cpu {
@@ -16,7 +16,7 @@ constexpr int64_t kHugePage = 2 << 20;
 std::shared_ptr<void> map_huge_pages(int64_t bytes) {
   const int64_t mapped = round_up(bytes, kHugePage) + kHugePage;
   void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) fail("out of host memory: {} bytes could not be allocated", bytes);
+  if (start == MAP_FAILED) throw OutOfHostMemory(bytes);
   madvise(start, mapped, MADV_HUGEPAGE);
   return {advanced(start, -reinterpret_cast<uintptr_t>(start) % kHugePage), [=](void*) { munmap(start, mapped); }};
 }

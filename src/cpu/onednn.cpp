@@ -172,6 +172,7 @@ class LibraryProduct {
     }
     dnnl::primitive_attr attributes;
     attributes.set_post_ops(after);
+    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);  // Or ONEDNN_DEFAULT_FPMATH_MODE would narrow fp32.
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     return attributes;
   }

@@ -101,6 +101,11 @@ thread_local Crew* led_crew = nullptr;  // Null while the leader is inside a job
 
 thread_local int64_t shared_loops = 0;
 
+/// A child process would wait for ever for threads that fork did not copy, so they are let go first. Another user of
+/// OpenMP, such as PyTorch, may have started them.
+[[maybe_unused]] const int kRegistered =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
 }  // namespace
 
 int usable_cores() {
@@ -111,12 +116,7 @@ int usable_cores() {
   return static_cast<int>(quota > 0 && period > 0 ? std::min(cores, ceil_divide(quota, period)) : cores);
 }
 
-ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
-  // A child process would wait for ever for threads that fork did not copy, so they are let go first.
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-  omp_set_num_threads(threads);
-}
+ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
 
 ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
 

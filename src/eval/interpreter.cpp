@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "eval/accumulation.h"
@@ -141,6 +142,7 @@ Tensor converted(const Tensor& x, DType dtype) {
 }
 
 std::vector<Tensor> evaluate(const Node& node, std::span<const Tensor> inputs, Bindings& sizes) {
+  stop_if_cancelled();
   if (is_control(&node)) return evaluate_control(node, inputs, sizes);
   if (node.body() == nullptr) return {primitive(node, inputs, sizes)};
   // The types inside and outside differ only where a Fused node stores values narrow.

@@ -10,6 +10,8 @@ bool Blockers::attempt(const std::string& place, const std::function<void()>& ac
   try {
     action();
     return true;
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& error) {
     auto same = std::ranges::find(blockers_, std::string_view(error.what()), &Blocker::reason);
     if (same == blockers_.end()) same = blockers_.insert(same, {error.what()});

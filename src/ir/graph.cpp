@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "ir/control.h"
 #include "ir/infer.h"
@@ -99,6 +100,7 @@ void Requirement::check(const Bindings& bindings) const {
 }
 
 Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<const Graph> body, Subgraphs subgraphs) {
+  stop_if_cancelled();  // Every importer and pass comes by here.
   std::string key = key_of(op, inputs, attributes);
   if (const auto equal = by_key_.find(key); equal != by_key_.end()) return *equal->second;
   std::vector<Type> types = class_of(op) == OpClass::Control ? control_types(op, inputs, attributes, subgraphs)

@@ -2,19 +2,16 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "eval/control.h"
 #include "ir/control.h"
 #include "runtime/schedule.h"
-#include "stages/cancelled.h"
 
 namespace kiln {
 namespace {
 
 /// For each stage. A loop whose shapes grow has a plan for each iteration.
 constexpr size_t kMostPlans = 512;
-
-/// Asking may mean waiting for Python's lock.
-constexpr std::chrono::milliseconds kPollingInterval{20};
 
 Buffer buffer_of(const Tensor& x) { return {x.data(), x.device()}; }
 
@@ -83,8 +80,7 @@ Machine::Machine(const Block& top, int step_count, Backend& backend, Allocator a
 Bindings Machine::run(Bindings sizes, std::vector<Tensor> inputs, const Place& place, const Call& call) {
   sizes_ = std::move(sizes);
   stream_ = call.stream.value_or(own_stream_.get());
-  is_cancelled_ = call.is_cancelled;
-  next_poll_ = std::chrono::steady_clock::now() + kPollingInterval;
+  const CancellationScope cancellation(call.is_cancelled);
   std::vector<std::optional<Tensor>> placed(top_.outputs.size());
   const Place place_once = [&](int output, const Integers& shape) {
     return placed[output] ? placed[output] : placed[output] = place(output, shape);
@@ -248,7 +244,7 @@ std::vector<Tensor> Machine::run_loop(const Block::Step& step, std::vector<Tenso
   };
 
   for (int64_t trip = 0; trip < trips; ++trip) {
-    poll(node);
+    if (is_cancelled()) throw Cancelled{format("{}: the run was cancelled", node.origin())};
     for (int index = 0; changes_sizes && index < carried; ++index)
       bind_result(node, index, values[index].shape(), sizes_);
     std::vector<Tensor> outputs = run_block(step.blocks.front(), values, place);
@@ -305,14 +301,6 @@ void Machine::abandon() {
       continue;
     }
   }
-}
-
-void Machine::poll(const Node& loop) {
-  if (!is_cancelled_) return;
-  const auto now = std::chrono::steady_clock::now();
-  if (now < next_poll_) return;
-  next_poll_ = now + kPollingInterval;
-  if (is_cancelled_()) throw Cancelled(format("{}: the run was cancelled", loop.origin()));
 }
 
 }  // namespace kiln

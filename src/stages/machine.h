@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <random>
 
@@ -57,7 +56,6 @@ class Machine {
   Tensor moved_to(int device, const Tensor& x);
   void wait();
   void abandon();
-  void poll(const Node& loop);
 
   const Block& top_;
   Backend& backend_;
@@ -71,8 +69,6 @@ class Machine {
   // The current run.
   Bindings sizes_;
   void* stream_ = nullptr;
-  std::function<bool()> is_cancelled_;
-  std::chrono::steady_clock::time_point next_poll_;
   bool is_profiling_ = false;
   std::vector<Executor*> detached_;
   Integers key_;

@@ -106,6 +106,7 @@ class Kernel {
     bool has_run = true;
     try {
       results = run(context);
+      if (std::ssize(results) != count) throw Error("the engine's outputs are not those of this node");
     } catch (const Error& error) {
       if (has_fallback_ == 0 || is_fallback_forbidden()) throw Error(name_ + ": " + error.what());
       if (failures_++ < kMostWarnings) say(name_ + " falls back to TensorFlow: " + error.what());
@@ -113,7 +114,7 @@ class Kernel {
     }
     for (int index = 0; index < count; ++index) {
       if (has_run) {
-        set_output(context, index, std::move(results.at(index)));
+        set_output(context, index, std::move(results[index]));
       } else {
         allocate_output(context, index, std::array<int64_t, 1>{0}, 0);
       }

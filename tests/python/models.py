@@ -21,6 +21,10 @@ POSITIVES = """positives (float[n] x) => (float[m] y) {
     y = Compress(x, keep)
 }"""
 
+ENDLESS = """endless (float[N] x, int64 n) => (y) {
+  [spin] y = Loop<body = b (int64 i, bool c, float[N] h) => (bool d, next) { d = Identity(c) next = Neg(h) }>(n, "", x)
+}"""
+
 
 class OnlyDLPack:
     """Hides all of an array but its two DLPack methods."""

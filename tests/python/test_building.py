@@ -45,6 +45,11 @@ def test_the_median_sample_is_tuned_for(build):
     assert engine.inputs[0].optimum == (7, 3)
 
 
+def test_samples_may_be_lists(build):
+    sample = {"ids": [[0, 3]], "scale": [[0.5, 2]]}
+    assert_array_equal(build(LOOKUP, precision="auto", samples=[sample]).run(sample)["y"], [[5, 80]])
+
+
 def test_the_guessed_sizes_meet_the_requirements(build):
     engine = build(
         """m (float[batch, channels, height, width] x) => (float[batch, 1] y) {
@@ -66,6 +71,7 @@ def test_the_guessed_sizes_meet_the_requirements(build):
         ({"device": "cuda:999"}, "cannot use cuda:999"),
         ({"precision": "int3"}, "Use one of fp32, tf32, fp16, bf16"),
         ({"threads": -1}, "`threads` must be"),
+        ({"threads": 10**6}, "Use a number up to 1024"),
         ({"profiles": {"x": ((1, 3),) * 3}}, "Put the dict in one"),
         ({"samples": {"x": rows(1)}}, "Put the dict in one"),
         ({"profiles": [{"x": (1, 2, 3)}]}, "`profiles` is a list"),
@@ -81,7 +87,7 @@ def test_bad_options(save_model, options, message):
 
 
 def test_bad_paths(tmp_path):
-    for path, message in {tmp_path / "absent": "No such file", tmp_path: "not a file", 3: "path of a file"}.items():
+    for path, message in {tmp_path / "absent": "No such file", tmp_path: "is a folder", 3: "path of a file"}.items():
         with pytest.raises(tensorkiln.Error, match=message):
             tensorkiln.compile(path)
 

@@ -1,12 +1,14 @@
 """Execution contexts: bindings, output allocators, streams and the caller's CUDA graphs."""
 
+import array
 import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from models import DENSE, LOOKUP, POSITIVES, W, dense, rows
+from models import DENSE, LOOKUP, POSITIVES, W, dense, identity, rows
 from numpy.testing import assert_array_equal
 
 import tensorkiln
@@ -216,3 +218,27 @@ def test_what_cannot_be_captured_is_refused(on_gpu, save_model):
         context.submit({"x": x}, outputs=outputs)
     graph.replay()
     assert outputs["doubled"].eq(2).all()
+
+
+def test_bound_memory_cannot_go_stale(build):
+    import torch
+
+    context, x, y = build(identity("float")).context(), torch.zeros(2), array.array("f", [0, 0, 0])
+    context.bind({"x": x}, {"y": y})
+    with pytest.raises(BufferError):
+        y.append(0)
+    x.data = torch.tensor([1.0, 2.0])
+    assert_array_equal(context.enqueue()["y"], [1, 2])
+
+
+def test_a_context_that_calls_its_owner_is_collected(build):
+    class Owner:
+        def allocate(self, name, dtype, shape):
+            return None
+
+    owner = Owner()
+    owner.context = build(identity("float")).context()
+    owner.context.set_output_allocator(owner.allocate)
+    owner = weakref.ref(owner)
+    gc.collect()
+    assert owner() is None

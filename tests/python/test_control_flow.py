@@ -13,6 +13,7 @@ import onnx
 import onnx.parser
 import pytest
 from harness import assert_matches
+from models import ENDLESS
 from onnx_cases import LITERAL_ARGUMENT, reference_session
 
 import tensorkiln
@@ -121,13 +122,8 @@ def test_profiles_the_steps_that_ran(build):
     assert [cost.step.summary for cost in costs if cost.bytes] == ["maximum"]
 
 
-ENDLESS = """(float[N] x, int64 n) => (y) {
-  [spin] y = Loop<body = b (int64 i, bool c, float[N] h) => (bool d, next) { d = Identity(c) next = Neg(h) }>(n, "", x)
-}"""
-
-
 def test_an_event_cancels_a_loop(build):
-    engine, x, event = build(make_model(ENDLESS)), np.ones(3, np.float32), threading.Event()
+    engine, x, event = build(ENDLESS), np.ones(3, np.float32), threading.Event()
     threading.Timer(0.05, event.set).start()
     with pytest.raises(tensorkiln.CancelledError, match='node "spin"'):
         engine.run({"x": x, "n": np.array(2**62)}, cancel=event)
@@ -139,7 +135,7 @@ def test_ctrl_c_stops_a_loop(uses_context, build, request):
     # A process that a shell starts in the background ignores the signal.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    engine, feed = build(make_model(ENDLESS)), {"x": np.ones(3, np.float32), "n": np.array(2**62)}
+    engine, feed = build(ENDLESS), {"x": np.ones(3, np.float32), "n": np.array(2**62)}
     run = engine.context().submit if uses_context else engine.run
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

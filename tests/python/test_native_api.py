@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from command import PACKAGE
 from models import DENSE, LOOKUP, POSITIVES, W
 
@@ -33,6 +34,22 @@ def test_cpp(save_model, device, tmp_path):
 def test_eight_threads_match_one(save_model, device, tmp_path):
     arguments = device, save_model(DENSE, w=W), save_model(LOOKUP), save_model(POSITIVES)
     assert run_program(["c++", "-std=c++20"], "threads.cpp", tmp_path, *arguments) == "0 of 96 runs differ\n" * 3
+
+
+REPEATS = """repeats (float[n, 3] x) => (y) {
+    twice = Constant<value = int64 {2}>()
+    y = Loop<body = b (int64 i, bool c, float[n, 3] h) => (bool d, next) {
+        d = Identity(c)
+        next = Softmax(h)
+    }>(twice, "", x)
+}"""
+
+
+@pytest.mark.parametrize("stride", [101, pytest.param(1, marks=pytest.mark.slow)])
+def test_any_allocation_may_fail(save_model, cpu, tmp_path, stride):
+    arguments = cpu, tmp_path / "engine", str(stride), save_model(DENSE, w=W), save_model(REPEATS)
+    printed = run_program(["c++", "-std=c++20"], "starved.cpp", tmp_path, *arguments)
+    assert [int(failures) > 0 for failures in printed.split()] == [True] * 8
 
 
 def test_only_the_c_api_is_exported():

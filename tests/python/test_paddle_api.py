@@ -90,6 +90,9 @@ def test_collected_shapes_are_tuned_for(program):
     config = inference.Config(program)
     config.enable_tuned_tensorrt_dynamic_shape(ranges, True)
     assert inference.create_predictor(config).engines[0].inputs[0].optimum == (7, 3)
+    fields = "min_shape: [1, 3]\r\n# opt_shape: 7\r\nopt_shape : [5, 3] max_shape: 9 max_shape: 3 name: 'x'"
+    ranges.write_text(f"shape_range_info: {{ {fields} }}", "utf-8-sig")
+    assert inference.create_predictor(config).engines[0].inputs[0].optimum == (5, 3)
 
 
 def test_a_predictor_takes_sizes_that_the_model_does_not_declare(cpu, tmp_path):

@@ -65,6 +65,8 @@ FORMS = {
     "list of integers": lambda x: x.astype(int).tolist(),
     "memoryview": memoryview,
     "dlpack": OnlyDLPack,
+    "read-only dlpack": lambda x: OnlyDLPack(np.broadcast_to(x, x.shape)),
+    "ctypes": np.ctypeslib.as_ctypes,
     "strided dlpack": lambda x: OnlyDLPack(np.asfortranarray(x)),
 }
 
@@ -78,7 +80,8 @@ def test_torch_tensors_on_the_host(engine):
     import torch
 
     x = torch.from_numpy(rows(4))
-    for form in x, x.T.contiguous().T, x.clone().requires_grad_(), x.bfloat16(), torch.nn.Parameter(x):
+    shifted = torch.frombuffer(bytearray(b"\0" + rows(4).tobytes()), dtype=x.dtype, offset=1).view(4, 3)
+    for form in x, shifted, x.T.contiguous().T, x.clone().requires_grad_(), x.bfloat16(), torch.nn.Parameter(x):
         assert_array_equal(engine.run({"x": form})["y"], dense(rows(4)))
     y = torch.empty(4, 2)
     assert engine.run({"x": x}, outputs={"y": y})["y"] is y
@@ -104,6 +107,14 @@ def test_bfloat16_comes_back_as_a_tensor(build):
     assert repr(y) == "<tensorkiln.Tensor bfloat16 (3,) on cpu>"
     for back in y.numpy(), np.asarray(y), torch.from_dlpack(y).float(), engine.run({"x": y})["y"].numpy():
         assert_array_equal(back, x.astype(np.float32))
+
+
+def test_lists_round_to_16_bits_but_never_overflow(build):
+    x = [1.00390625, 1.01171875, -2.7, 0, np.inf, np.nan]
+    narrow = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+    assert_array_equal(build(identity("bfloat16")).run({"x": x})["y"].numpy(), np.array(x, narrow).astype("f"))
+    with pytest.raises(tensorkiln.Error, match="does not fit the model's float16"):
+        build(identity("float16")).run({"x": [70_000]})
 
 
 def test_scalars(build):

@@ -199,14 +199,16 @@ class Config:
             converted = saved_path(program)
             if converted.exists() and not program.exists():
                 return converted
-            is_usual = program.suffix in PROGRAM_SUFFIXES and Path(self._params) == program.with_suffix(".pdiparams")
+            is_usual = program.suffix.lower() in PROGRAM_SUFFIXES and Path(self._params) == program.with_suffix(
+                ".pdiparams"
+            )
             if is_usual or not self._params:
                 return program
             if missing := [path for path in (self._program, self._params) if not Path(path).is_file()]:
                 raise Error(f"cannot read {missing[0]}: there is no such file")
             contents = program.read_bytes()
             weights.symlink_to(Path(self._params).resolve())
-        staged = weights.with_suffix(".json" if contents.startswith(b"{") else ".pdmodel")
+        staged = weights.with_suffix(".json" if contents.lstrip(b"\xef\xbb\xbf").startswith(b"{") else ".pdmodel")
         staged.write_bytes(contents)
         return staged
 

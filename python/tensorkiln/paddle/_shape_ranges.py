@@ -12,17 +12,27 @@ from .._options import Profile, Shape
 FIELDS = ("min_shape", "opt_shape", "max_shape")
 
 
+def _sizes(entry: str, field: str) -> list[int]:
+    """A repeated field is written once for each value, or as a list."""
+    values = re.findall(rf"{field}\s*:\s*(\[.*?\]|\d+)", entry, re.DOTALL)
+    return [int(size) for size in re.findall(r"\d+", " ".join(values))]
+
+
 def read_ranges(path: str) -> Profile:
     try:
-        text = Path(path).read_text(errors="replace")
+        text = Path(path).read_text("utf-8-sig", errors="replace")
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}. Write it with collect_shape_range_info") from None
     ranges = {}
-    for name, entry in re.findall(r'shape_range_info\s*\{\s*name:\s*"(.*?)"([^}]*)\}', text):
-        low, best, high = ([int(size) for size in re.findall(rf"{field}:\s*(\d+)", entry)] for field in FIELDS)
-        ranges[name] = (low, best, high)
+    text = re.sub(r'("[^"\n]*")|#.*', r"\1", text)  # Without comments.
+    for entry in re.findall(r'shape_range_info\s*:?\s*\{((?:"[^"\n]*"|[^}"])*)\}', text):
+        name = re.search(r"""name\s*:\s*(["'])(.*?)\1""", entry)
+        if not name:
+            raise Error(f"{path} has a range with no name. Write it with collect_shape_range_info")
+        low, best, high = (_sizes(entry, field) for field in FIELDS)
+        ranges[name[2]] = (low, best, high)
     if text.strip() and not ranges:
-        raise Error(f"{path} holds no shape ranges. Write it with collect_shape_range_info")
+        raise Error(f"{path} holds no shape ranges as UTF-8 text. Write it with collect_shape_range_info")
     return ranges
 
 
@@ -44,4 +54,4 @@ class RangeCollector:
                 columns = (map(min, axes), (counts.most_common(1)[0][0] for counts in axes), map(max, axes))
                 fields = [f"  {field}: {size}" for field, sizes in zip(FIELDS, columns, strict=True) for size in sizes]
                 lines += ["shape_range_info {", f'  name: "{name}"', *fields, "}"]
-            self._path.write_text("\n".join(lines) + "\n")
+            self._path.write_text("\n".join(lines) + "\n", "utf-8")

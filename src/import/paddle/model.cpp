@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/path.h"
 #include "import/paddle/importer.h"
 #include "import/weights.h"
 
@@ -12,12 +13,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool is_program(const std::string& path) { return has_extension(path, ".json") || has_extension(path, ".pdmodel"); }
+
+fs::path parameters_of(fs::path program) {
+  std::error_code ignored;
+  const fs::path usual = program.replace_extension(".pdiparams");
+  return !fs::exists(usual, ignored) && fs::exists(program.replace_extension(".PDIPARAMS"), ignored) ? program : usual;
+}
+
 /// The programs that a path may stand for. Of two with one prefix, Paddle takes the JSON.
 std::set<fs::path> programs_at(const fs::path& path) {
   std::set<fs::path> programs;
   std::error_code ignored;
   const auto add_prefix = [&](const std::string& prefix) {
-    for (const char* extension : {".json", ".pdmodel"}) {
+    for (const char* extension : {".json", ".JSON", ".pdmodel", ".PDMODEL"}) {
       if (!fs::is_regular_file(prefix + extension, ignored)) continue;
       programs.insert(prefix + extension);
       return;
@@ -26,14 +35,14 @@ std::set<fs::path> programs_at(const fs::path& path) {
   for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) {
     // A folder may hold other JSON files too.
     fs::path file = entry.path();
-    if (file.extension() == ".pdmodel" || file.extension() == ".pdiparams" || file.filename() == "inference.json" ||
-        file.filename() == "model.json") {
+    if (has_extension(file.native(), ".pdmodel") || has_extension(file.native(), ".pdiparams") ||
+        file.filename() == "inference.json" || file.filename() == "model.json") {
       add_prefix(file.replace_extension());
     }
   }
   if (!programs.empty()) return programs;
-  if (path.extension() == ".json" || path.extension() == ".pdmodel") return {path};
-  if (path.extension() == ".pdiparams") add_prefix(fs::path(path).replace_extension());
+  if (is_program(path)) return {path};
+  if (has_extension(path.native(), ".pdiparams")) add_prefix(fs::path(path).replace_extension());
   if (!fs::is_regular_file(path, ignored)) add_prefix(path);
   return programs;
 }
@@ -49,8 +58,8 @@ void with_model(const std::string& path, const std::function<void(const Model&)>
   const MappedFile file(found);
   try {
     refuse_lfs_pointer(file, "it");
-    Model model{file.contents(), (found.ends_with(".json") ? parse_pir : parse_legacy)(file.contents())};
-    model.parameters = read_parameters(fs::path(found).replace_extension(".pdiparams"), model.program);
+    Model model{file.contents(), (has_extension(found, ".json") ? parse_pir : parse_legacy)(file.contents())};
+    model.parameters = read_parameters(parameters_of(found), model.program);
     use(model);
   } catch (const Failure& failure) {
     fail("{}: {}", found, failure.what());
@@ -60,5 +69,5 @@ void with_model(const std::string& path, const std::function<void(const Model&)>
 }  // namespace kiln::paddle
 
 bool kiln::is_paddle_model(const std::string& path) {
-  return path.ends_with(".pdiparams") || !paddle::programs_at(path).empty();
+  return has_extension(path, ".pdiparams") || !paddle::programs_at(path).empty();
 }

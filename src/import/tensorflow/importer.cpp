@@ -4,6 +4,7 @@
 #include <protozero/exception.hpp>
 
 #include "base/error.h"
+#include "base/path.h"
 #include "import/blockers.h"
 #include "import/tensorflow/translator.h"
 
@@ -41,20 +42,8 @@ std::unique_ptr<Graph> import_model(const Model& model, const MappedFile& file, 
 
 constexpr std::string_view kSavedModel = "saved_model.pb";
 
-/// What to do with a file in one of the formats that hold no graph, or none that we read.
-std::optional<std::string_view> advice_for(const fs::path& path) {
-  const fs::path extension = path.extension();
-  if (extension == ".keras" || extension == ".h5" || extension == ".hdf5") {
-    return "a Keras file holds no graph. Run keras.models.load_model(FILE).export(FOLDER), and compile that folder";
-  }
-  if (extension == ".pbtxt") return "protobuf's text format is not read. Save the model with as_text=False";
-  if (extension == ".tflite") return "LiteRT files are not read. Compile the SavedModel that it was converted from";
-  return std::nullopt;
-}
-
 std::unique_ptr<Graph> import_file(const fs::path& path, const InputHints& hints, const SignatureChoice& choice) try {
   const MappedFile file(path);
-  if (const std::optional<std::string_view> advice = advice_for(path)) fail("{}", *advice);
   if (file.contents().empty()) fail("the file is empty");
   refuse_lfs_pointer(file, "it");
   // A SavedModel begins with its schema's version, and a GraphDef with a node. Either may bear the other's name.
@@ -77,8 +66,7 @@ namespace fs = std::filesystem;
 
 bool is_tensorflow_model(const std::string& path) {
   std::error_code ignored;
-  const fs::path name(path);
-  return name.extension() == ".pb" || tensorflow::advice_for(name) || fs::exists(name / kSavedModel, ignored);
+  return has_extension(path, ".pb") || fs::exists(fs::path(path) / kSavedModel, ignored);
 }
 
 std::unique_ptr<Graph> import_tensorflow(const std::string& path, const InputHints& hints,

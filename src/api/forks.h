@@ -1,0 +1,25 @@
+// A fork copies locks but not the threads that hold them, ours and oneDNN's alike. So the child of a fork that
+// interrupted a call is refused the library, rather than left to hang in it.
+#pragma once
+
+namespace kiln {
+
+/// Marks a call of the C API for as long as it lives.
+class CallInProgress {
+ public:
+  CallInProgress();
+  CallInProgress(const CallInProgress&) = delete;
+  CallInProgress& operator=(const CallInProgress&) = delete;
+  ~CallInProgress();
+};
+
+bool was_forked_during_call();
+
+/// Deletes one of the C API's objects, unless that could wait for such a lock.
+template <typename T>
+void release(T* object) {
+  const CallInProgress call;
+  if (!was_forked_during_call()) delete object;
+}
+
+}  // namespace kiln
