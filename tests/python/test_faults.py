@@ -1,6 +1,5 @@
 """Full disks, kills, exits, forks and signals."""
 
-import itertools
 import logging
 import os
 import resource
@@ -162,22 +161,31 @@ def test_a_fork_during_a_call_gives_an_error_and_no_hang(save_model, cpu):
 
 @pytest.fixture
 def press_ctrl_c():
-    """Gives a function after which Python's second look at its signals finds Ctrl-C. The first might be at the end."""
-    looks = itertools.count(1)
-    before = signal.signal(signal.SIGALRM, lambda *given: next(looks) == 2 and signal.default_int_handler(*given))
-    yield lambda: signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-    signal.alarm(0)
-    signal.signal(signal.SIGALRM, before)
+    """Gives a function that has Ctrl-C come after a little more work. Its list gets the function that notices."""
+    noticers = []
+
+    def notice(_, frame):
+        noticers.append(frame.f_code.co_name)
+        raise KeyboardInterrupt
+
+    def press():
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        return noticers
+
+    before = signal.signal(signal.SIGVTALRM, notice)
+    yield press
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGVTALRM, before)
 
 
 def test_ctrl_c_stops_a_build(save_model, device, press_ctrl_c, caplog):
     layers = " ".join(f"p{n} = MatMul(x{n}, w) x{n + 1} = Softmax(p{n})" for n in range(3000))
     model = save_model(f"deep (float[n, 256] x0) => (x3000) {{ {layers} }}", w=ONES)
     caplog.set_level(logging.INFO, "tensorkiln")
-    press_ctrl_c()
+    noticers = press_ctrl_c()
     with pytest.raises(KeyboardInterrupt):
         tensorkiln.compile(model, device)
-    assert "built" not in caplog.text
+    assert (noticers, "built" in caplog.text) == (["compile"], False)
     assert_array_equal(tensorkiln.compile(save_model(DENSE, w=W), device).run({"x": rows(2)})["y"], dense(rows(2)))
 
 

@@ -175,7 +175,7 @@ def test_refuses_an_opset_that_it_does_not_know(opset, save_model):
 
 
 @pytest.mark.parametrize(
-    ("contents", "complaint"), [("", "empty"), (LFS_POINTER, "git lfs pull"), ("<html>", "not an ONNX model")]
+    ("contents", "complaint"), [("", "empty"), (LFS_POINTER, "git lfs pull"), ("words", "not an ONNX model")]
 )
 def test_explains_a_file_that_is_no_model(contents, complaint, tmp_path):
     path = tmp_path / "model.onnx"
