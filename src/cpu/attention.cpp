@@ -49,8 +49,8 @@ struct BoundAttention {
     float* packed_values = packed_keys + key_panels.size();
     float* scores = packed_values + value_panels.size();
     float* spare = scores + kBlockQueries * score_stride;
-    key_panels.pack(start_of(key), key.strides[kDepth], key.strides[kTokens], packed_keys);
-    value_panels.pack(start_of(value), value.strides[kTokens], value.strides[kDepth], packed_values);
+    key_panels.pack({start_of(key), key.strides[kDepth], key.strides[kTokens]}, packed_keys);
+    value_panels.pack({start_of(value), value.strides[kTokens], value.strides[kDepth]}, packed_values);
 
     for (int64_t first = begin; first < end; first += kBlockQueries) {
       const int64_t rows = std::min(kBlockQueries, end - first);
@@ -112,10 +112,8 @@ void add_attention(Builder& builder, const Node& node) {
   const Array value = builder.view(node.input(2), DType::F32);
   std::optional<Array> bias;
   if (node.inputs().size() > 3) {
-    bias = builder.view(node.input(3), DType::F32);
-    for (size_t axis = 0; axis < bias->shape.size(); ++axis) {
-      if (bias->shape[axis] == 1) bias->strides[axis] = 0;
-    }
+    const Shape scores{query.shape[kBatch], query.shape[kHeads], query.shape[kTokens], key.shape[kTokens]};
+    bias = builder.view(node.input(3), DType::F32).repeated_over(scores);
   }
   const Array result = builder.define(node.output(), DType::F32);
   const MultiplyKernels& kernels = multiply_kernels(builder.settings().isa);

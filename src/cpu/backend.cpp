@@ -56,7 +56,10 @@ class CpuBackend final : public Backend {
     const auto multiplies_bytes = [isa = isa_](const Node& product, DType left) {
       return suits_bytes(product, left, isa);
     };
-    return {.storage = storage_type(precision), .multiplies_bytes = multiplies_bytes, .claims = claims};
+    return {.storage = storage_type(precision),
+            .multiplies_bytes = multiplies_bytes,
+            .claims = claims,
+            .vectorises_channels = true};
   }
 
   std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {

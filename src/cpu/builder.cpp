@@ -1,6 +1,7 @@
 #include "cpu/builder.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "eval/interpreter.h"
@@ -200,13 +201,7 @@ int Builder::emit_operand(Emission& emission, const Node& user, size_t index, bo
   const Value operand = user.input(index);
   if (!is_broadcast(operand, user)) return emit(emission, operand, per_row);
   if (emission.is_reduced && emission.is_reduced(operand)) return emit(emission, operand, true);
-  Array array = view(operand);
-  array.shape = user.output().shape();
-  array.strides.resize(array.shape.size());
-  for (int axis = 0; axis < operand.rank(); ++axis) {
-    if (operand.size(axis) == 1) array.strides[axis] = 0;
-  }
-  return emission.program.read(array, operand.dtype(), per_row);
+  return emission.program.read(view(operand).repeated_over(user.output().shape()), operand.dtype(), per_row);
 }
 
 int Builder::emit_pointwise(Emission& emission, const Node& node, bool per_row) {
@@ -226,7 +221,14 @@ int Builder::emit_pointwise(Emission& emission, const Node& node, bool per_row) 
   }
   std::vector<int> operands;
   for (size_t index = 0; index < node.inputs().size(); ++index) operands.push_back(operand(node, index));
-  return program.apply(node.op(), operands, node.output().dtype(), per_row);
+  const DType dtype = node.output().dtype();
+  // Random numbers are made by shifts, which the graph spells as divisions.
+  const Value last = node.inputs().back();
+  if (node.op() == Op::Divide && dtype == DType::U64 && last.count() == 1 && is_constant(last) &&
+      std::has_single_bit(*constant(last, dtype).data<uint64_t>())) {
+    return program.apply(shift_loop(settings().isa), operands, dtype, per_row);
+  }
+  return program.apply(node.op(), operands, dtype, per_row);
 }
 
 void Builder::emit_outputs(Emission& emission, const Size& count, bool per_row) {

@@ -84,29 +84,40 @@ void add_padding(Builder& builder, const Array& from, const Array& fill, const A
   });
 }
 
-int64_t index_at(const BoundArray& indices, const std::byte* data, int64_t position) {
-  return indices.dtype == DType::I64 ? reinterpret_cast<const int64_t*>(data)[position]
-                                     : reinterpret_cast<const int32_t*>(data)[position];
-}
+/// Which of `size` rows an index names.
+struct RowChooser {
+  const Node& node;
+  int64_t size;
 
-/// The positions that the node's indices name on an axis of `size`. They lie in the frame's workspace.
-std::span<const int64_t> checked_indices(const Node& node, const BoundArray& indices, int64_t size,
-                                         const Frame& frame) {
-  const int64_t count = element_count(indices.shape);
-  const std::byte* data = indices.data(frame);
-  auto* positions = frame.workspace.reserve<int64_t>(count);
-  for (int64_t index = 0; index < count; ++index) {
-    const int64_t given = index_at(indices, data, index);
-    positions[index] = given >= 0 && given < size ? given : checked_index(node, given, size);
+  int64_t operator()(int64_t index) const {
+    return static_cast<uint64_t>(index) < static_cast<uint64_t>(size) ? index : checked_index(node, index, size);
   }
-  return {positions, static_cast<size_t>(count)};
+};
+
+/// Copies `count` rows of `bytes`. The indices choose among the rows of `to` if it scatters, and else of `from`.
+using RowCopy = void (*)(std::byte* to, const std::byte* from, const int64_t* indices, int64_t count, int64_t bytes,
+                         RowChooser choose);
+
+template <bool kScatters, int64_t kBytes>
+void copy_rows(std::byte* to, const std::byte* from, const int64_t* indices, int64_t count, int64_t bytes,
+               RowChooser choose) {
+  if (kBytes != 0) bytes = kBytes;
+#pragma GCC unroll 4
+  for (int64_t place = 0; place < count; ++place) {
+    const int64_t row = choose(indices[place]);
+    std::memcpy(to + (kScatters ? row : place) * bytes, from + (kScatters ? place : row) * bytes, bytes);
+  }
 }
 
-template <int64_t kBytes>
-void gather_rows(std::byte* to, const std::byte* from, std::span<const int64_t> rows, int64_t bytes) {
-  if (kBytes != 0) bytes = kBytes;
-  for (size_t index = 0; index < rows.size(); ++index)
-    std::memcpy(to + index * bytes, from + rows[index] * bytes, bytes);
+template <bool kScatters>
+RowCopy row_copy(int64_t bytes) {
+  switch (bytes) {
+    case 1: return copy_rows<kScatters, 1>;
+    case 2: return copy_rows<kScatters, 2>;
+    case 4: return copy_rows<kScatters, 4>;
+    case 8: return copy_rows<kScatters, 8>;
+    default: return copy_rows<kScatters, 0>;
+  }
 }
 
 }  // namespace
@@ -153,38 +164,55 @@ void add_concat(Builder& builder, const Node& node) {
 
 void add_gather(Builder& builder, const Node& node) {
   const Array x = builder.dense(node.input(0), builder.stored_type(node.input(0)));
-  const Array indices = builder.dense(node.input(1), node.input(1).dtype());
+  const Array indices = builder.dense(node.input(1), DType::I64);
   const Array result = builder.define(node.output(), x.dtype);
   const int64_t axis = node.attributes().integer("axis");
   builder.add(node.input(1).count(), [=, &node](const Bindings& sizes) -> Task {
     return [=, &node, x = x.at(sizes), indices = indices.at(sizes), result = result.at(sizes)](const Frame& frame) {
-      const std::span<const int64_t> rows = checked_indices(node, indices, x.shape[axis], frame);
-      const int64_t count = std::ssize(rows);
+      const RowChooser choose{node, x.shape[axis]};
+      const int64_t* rows = indices.data<int64_t>(frame);
+      const int64_t count = element_count(indices.shape);
       const int64_t bytes = x.strides[axis] * byte_size(x.dtype);
       const int64_t blocks = element_count(std::span(x.shape).first(axis));
+      if (blocks == 0) std::for_each_n(rows, count, choose);
+      // A job takes a part of one block's indices, or all of them for a few blocks.
       const int64_t step = ceil_divide(16 << 10, bytes + 1);
-      const int64_t parts = ceil_divide(count, step);
-      const auto gather = bytes == 4 ? gather_rows<4> : bytes == 8 ? gather_rows<8> : gather_rows<0>;
-      parallel_for(blocks * parts, blocks * count * (bytes / 16 + 2), [&](int64_t job) {
-        const int64_t block = job / parts;
-        const int64_t first = job % parts * step;
-        gather(result.data(frame) + (block * count + first) * bytes, x.data(frame) + block * x.shape[axis] * bytes,
-               rows.subspan(first, std::min(step, count - first)), bytes);
+      const int64_t parts = ceil_divide(count, step), together = std::max<int64_t>(step / count, 1);
+      const RowCopy gather = row_copy<false>(bytes);
+      parallel_for(ceil_divide(blocks, together) * parts, blocks * count * (bytes / 16 + 2), [&](int64_t job) {
+        const int64_t first_block = job / parts * together, first = job % parts * step;
+        for (int64_t block = first_block; block < std::min(first_block + together, blocks); ++block) {
+          gather(result.data(frame) + (block * count + first) * bytes, x.data(frame) + block * choose.size * bytes,
+                 rows + first, std::min(step, count - first), bytes, choose);
+        }
       });
     };
   });
 }
 
 void add_scatter(Builder& builder, const Node& node) {
-  const DType dtype = node.attributes().has("combine") ? node.output().dtype() : builder.output_type(node.output());
+  const bool combines = node.attributes().has("combine");
+  const DType dtype = combines ? node.output().dtype() : builder.output_type(node.output());
+  const ElementwiseLoop combine =
+      combines ? wide_loop(builder.settings().isa, node.attributes().op("combine"), dtype, dtype) : nullptr;
   const Array x = builder.view(node.input(0), dtype);
-  const Array rows = builder.dense(node.input(1), node.input(1).dtype());
+  const Array indices = builder.dense(node.input(1), DType::I64);
   const Array updates = builder.dense(node.input(2), dtype);
   const Array result = builder.define(node.output(), dtype);
   add_padding(builder, x, x, result, {});
   builder.add(node.input(1).count(), [=, &node](const Bindings& sizes) -> Task {
-    return [&node, rows = rows.at(sizes), updates = updates.at(sizes), result = result.at(sizes)](const Frame& frame) {
-      scatter_into(node, rows.borrow(frame), updates.borrow(frame), result.borrow(frame));
+    return [=, &node, indices = indices.at(sizes), updates = updates.at(sizes),
+            result = result.at(sizes)](const Frame& frame) {
+      const RowChooser choose{node, result.shape[0]};
+      const int64_t* rows = indices.data<int64_t>(frame);
+      const int64_t count = indices.shape[0], width = result.strides[0], bytes = width * byte_size(dtype);
+      std::byte* to = result.data(frame);
+      const std::byte* from = updates.data(frame);
+      if (!combines) return row_copy<true>(bytes)(to, from, rows, count, bytes, choose);
+      for (int64_t place = 0; place < count; ++place) {
+        std::byte* row = to + choose(rows[place]) * bytes;
+        combine(row, row, from + place * bytes, nullptr, width);
+      }
     };
   });
 }
@@ -195,9 +223,12 @@ void add_nonzero(Builder& builder, const Node& node) {
   builder.add(1, [=, &node](const Bindings& sizes) -> Task {
     return [=, &node, mask = mask.at(sizes)](const Frame& frame) {
       const bool* elements = mask.data<bool>(frame);
+      auto* positions = static_cast<int64_t*>(frame.places[result]);
       int64_t count = 0;
+      // No branch to mispredict: there is room for a position of every element.
       for (int64_t index = 0; index < mask.shape[0]; ++index) {
-        if (elements[index]) static_cast<int64_t*>(frame.places[result])[count++] = index;
+        positions[count] = index;
+        count += elements[index] ? 1 : 0;
       }
       frame.found[node.attributes().text("symbol")] = {count, count};
     };

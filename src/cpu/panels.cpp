@@ -4,22 +4,25 @@
 
 namespace kiln::cpu {
 
-Panels::Panels(const MultiplyKernels& kernels, int64_t depth, int64_t columns)
+Panels::Panels(const MultiplyKernels& kernels, int64_t depth, int64_t columns, int64_t groups)
     : lanes_(kernels.lanes),
       depth_(depth),
-      columns_(columns),
-      width_(round_up(ceil_divide(columns, ceil_divide(columns, kernels.widest_panel)), lanes_)) {}
+      groups_(groups),
+      group_columns_(columns / groups),
+      width_(round_up(ceil_divide(group_columns_, ceil_divide(group_columns_, kernels.widest_panel)), lanes_)),
+      in_group_(ceil_divide(group_columns_, width_)) {}
 
-void Panels::pack(const float* matrix, int64_t depth_stride, int64_t column_stride, float* to) const {
+void Panels::pack(const Source& matrix, float* to) const {
+  for (int64_t panel = 0; panel < count(); ++panel) pack(matrix, panel, 0, depth_, to + offset(panel));
+}
+
+void Panels::pack(const Source& matrix, int64_t panel, int64_t first_step, int64_t steps, float* to) const {
   constexpr float kZero = 0;
-  for (int64_t panel = 0; panel < count(); ++panel) {
-    const int64_t used = columns(panel);
-    const int64_t line = round_up(used, lanes_);
-    float* start = to + offset(panel);
-    BlockCopy{sizeof(float), depth_, used, line, 1, depth_stride, column_stride}(
-        start, matrix + first_column(panel) * column_stride);
-    BlockCopy{sizeof(float), depth_, line - used, line, 1, 0, 0}(start + used, &kZero);
-  }
+  const auto& [data, depth_stride, column_stride] = matrix;
+  const int64_t used = columns(panel);
+  BlockCopy{sizeof(float), steps, used, line(panel), 1, depth_stride, column_stride}(
+      to, data + first_step * depth_stride + first_column(panel) * column_stride);
+  BlockCopy{sizeof(float), steps, line(panel) - used, line(panel), 1, 0, 0}(to + used, &kZero);
 }
 
 }  // namespace kiln::cpu

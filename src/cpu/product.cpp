@@ -15,28 +15,48 @@ namespace {
 
 using Multiply = decltype(MultiplyKernels::multiply);
 
-/// A job is a block of rows times one panel. It takes the depth in slabs that stay in the cache while the rows go by,
-/// and that lie in memory in the order of their use, so that each can fetch the next.
+/// A product's right operand at one set of sizes: packed already, or else [matrices..., depth, columns] where it lies.
+struct RightOperand {
+  Panels panels;
+  const PackedWeights* packed = nullptr;
+  BoundArray matrices;
+};
+
+int64_t groups_of(const Node& node) { return node.op() == Op::Conv ? node.attributes().integer("groups") : 1; }
+
+/// How many rows one job takes. Threads should have equal shares, unless there are so many jobs that it does not
+/// matter.
+int64_t choose_block_rows(int64_t rows, int64_t most, int64_t jobs_of_block) {
+  constexpr int64_t kFewestRows = 24;
+  int64_t blocks = ceil_divide(rows, most);
+  const int64_t threads = thread_count();
+  const auto is_uneven = [&](int64_t jobs) { return jobs % threads != 0 && jobs < 8 * threads; };
+  while (is_uneven(blocks * jobs_of_block) && rows >= (blocks + 1) * kFewestRows) ++blocks;
+  return round_up(ceil_divide(rows, blocks), 6);  // Whole tiles of the widest panel.
+}
+
+/// A job is a block of rows times one panel. It takes the depth in slabs that stay in the cache while the rows go by.
+/// Packed slabs lie in memory in the order of their use, so that each can fetch the next.
 class BoundProduct {
  public:
-  BoundProduct(Multiply multiply, const Rows& left, const PackedWeights& weights, const Epilogue& epilogue,
-               const Bindings& sizes)
+  BoundProduct(Multiply multiply, const Rows& left, RightOperand right, const Epilogue& epilogue, const Bindings& sizes)
       : multiply_(multiply),
-        panels_(weights.panels),
-        weights_(weights.data.get()),
+        right_(std::move(right)),
         epilogue_(epilogue.at(sizes)),
         left_(left.at(sizes)),
-        rows_(left_.count()),
-        block_rows_(weights.block_rows(rows_)),
-        is_streamed_(weights.is_streamed()) {
+        matrices_(right_.packed != nullptr ? 1 : element_count(batch_shape())),
+        rows_(left_.count() / matrices_),
+        block_rows_(right_.packed != nullptr ? right_.packed->block_rows(rows_)
+                                             : choose_block_rows(rows_, kMostRows, matrices_ * right_.panels.count())) {
     choose_slabs(left_.run_depth());
   }
 
   void operator()(const Frame& frame) const {
     const int64_t blocks = ceil_divide(rows_, block_rows_);
-    const int64_t count = panels_.count();
-    parallel_for(blocks * count, (rows_ + 8) * panels_.size() / 32,
-                 [&](int64_t job) { run(frame, job / count * block_rows_, job % count); });
+    const int64_t count = right_.panels.count();
+    parallel_for(
+        matrices_ * blocks * count, matrices_ * ((rows_ + 8) * right_.panels.size() / 32 + 200),
+        [&](int64_t job) { run(frame, job / count / blocks, job / count % blocks * block_rows_, job % count); });
   }
 
  private:
@@ -45,6 +65,10 @@ class BoundProduct {
     int64_t first, depth;  ///< Within each run.
     int64_t step;          ///< Of the whole depth.
   };
+
+  std::span<const int64_t> batch_shape() const {
+    return std::span(right_.matrices.shape).first(right_.matrices.shape.size() - 2);
+  }
 
   /// Few rows soon use up a slab, so the next one has to be near.
   void choose_slabs(int64_t run_depth) {
@@ -60,46 +84,63 @@ class BoundProduct {
     }
   }
 
-  void run(const Frame& frame, int64_t row, int64_t panel) const {
-    const Tile part{row, std::min(block_rows_, rows_ - row), panels_.first_column(panel), panels_.columns(panel)};
+  const float* lines_of(const Slab& slab, const Frame& frame, int64_t matrix, int64_t panel) const {
+    if (right_.packed != nullptr) return right_.packed->data.get() + right_.panels.offset(panel, slab.step);
+    static thread_local Workspace workspace;
+    const Integers& strides = right_.matrices.strides;
+    const float* source = right_.matrices.data<float>(frame) + offset_at(matrix, batch_shape(), strides);
+    auto* lines = workspace.reserve<float>(slab.runs * slab.depth * right_.panels.line(panel));
+    right_.panels.pack({source, strides.end()[-2], strides.back()}, panel, slab.step, slab.runs * slab.depth, lines);
+    return lines;
+  }
+
+  void run(const Frame& frame, int64_t matrix, int64_t row, int64_t panel) const {
+    const Panels& panels = right_.panels;
+    const Tile part{matrix * rows_ + row, std::min(block_rows_, rows_ - row), panels.first_column(panel),
+                    panels.columns(panel)};
     std::array<int64_t, kMostRows> row_offsets;
-    left_.find(row, std::span(row_offsets).first(part.rows));
+    left_.find(part.row, std::span(row_offsets).first(part.rows));
+    const bool prefetches = right_.packed != nullptr && (right_.packed->is_streamed() || row == 0);
     for (const Slab& slab : slabs_) {
-      const float* upcoming = weights_ + panels_.offset(panel, slab.step + slab.runs * slab.depth);
+      const float* lines = lines_of(slab, frame, matrix, panel);
       multiply_({.rows = part.rows,
                  .columns = part.columns,
                  .depth = slab.depth,
-                 .left = left_.data(frame) + slab.first,
-                 .panel = weights_ + panels_.offset(panel, slab.step),
-                 .result = epilogue_.result(frame, row, part.column),
+                 .left = left_.data(frame) + panels.group(panel) * left_.run_depth() + slab.first,
+                 .panel = lines,
+                 .result = epilogue_.result(frame, part.row, part.column),
                  .result_stride = epilogue_.columns(),
-                 .finish = epilogue_.partial_finish(frame, row, part.column, &slab == &slabs_.front(),
+                 .finish = epilogue_.partial_finish(frame, part.row, part.column, &slab == &slabs_.front(),
                                                     &slab == &slabs_.back()),
                  .row_offsets = row_offsets.data(),
                  .run_offsets = &left_.run_offsets()[slab.first_run],
                  .runs = slab.runs,
-                 .upcoming = is_streamed_ || row == 0 ? upcoming : nullptr});
+                 .upcoming = prefetches ? lines + slab.runs * slab.depth * panels.line(panel) : nullptr});
     }
     epilogue_.complete(frame, part);
   }
 
   Multiply multiply_;
-  Panels panels_;
-  const float* weights_;
+  RightOperand right_;
   BoundEpilogue epilogue_;
   BoundRows left_;
-  int64_t rows_;
+  int64_t matrices_;
+  int64_t rows_;  ///< For each matrix.
   int64_t block_rows_;
-  bool is_streamed_;
   std::vector<Slab> slabs_;
 };
 
-}  // namespace
-
-bool is_plain_product(const Node& node) {
-  if (node.op() == Op::MatMul) return node.input(1).rank() == 2;
-  return node.op() == Op::Conv && node.attributes().integer("groups") == 1;
+/// The right operand as [matrices..., depth, columns], with a matrix for each of the result's.
+Array right_matrices(Builder& builder, const Node& node) {
+  if (node.op() == Op::Conv) {
+    const Array filter = builder.dense(node.input(1), DType::F32);
+    return {filter.place, filter.dtype, filter.offset, {filter.strides[0], filter.shape[0]}, {1, filter.strides[0]}};
+  }
+  const Array matrices = builder.view(node.input(1), DType::F32);
+  return matrices.shape.size() == 2 ? matrices : matrices.repeated_over(node.output().shape(), 2);
 }
+
+}  // namespace
 
 Tensor weight_words(const Builder& builder, const Node& node, DType dtype) {
   Tensor weights = builder.constant(node.input(1), dtype);
@@ -113,33 +154,42 @@ Tensor weight_words(const Builder& builder, const Node& node, DType dtype) {
           transposed(weights.reshaped({words, together, columns}), Integers{0, 2, 1}).storage()};
 }
 
-PackedWeights::PackedWeights(Builder& builder, const Tensor& words)
-    : panels(multiply_kernels(builder.settings().isa), words.shape()[0], words.shape()[1]),
+PackedWeights::PackedWeights(Builder& builder, const Tensor& words, int64_t groups)
+    : panels(multiply_kernels(builder.settings().isa), words.shape()[0], words.shape()[1], groups),
       data(std::static_pointer_cast<float>(builder.pool().allocate(panels.size() * sizeof(float)))) {
-  panels.pack(words.data<float>(), words.shape()[1], 1, data.get());
+  panels.pack({words.data<float>(), words.shape()[1], 1}, data.get());
 }
 
 int64_t PackedWeights::block_rows(int64_t rows) const {
-  constexpr int64_t kFewestRows = 24;
-  int64_t blocks = ceil_divide(rows, is_streamed() ? kMostRows : kMostRows / 3);
-  // Threads should have equal shares, unless there are so many jobs that it does not matter.
-  const int64_t threads = thread_count();
-  const auto is_uneven = [&](int64_t jobs) { return jobs % threads != 0 && jobs < 8 * threads; };
-  while (is_uneven(blocks * panels.count()) && rows >= (blocks + 1) * kFewestRows) ++blocks;
-  return round_up(ceil_divide(rows, blocks), 6);  // Whole tiles of the widest panel.
+  return choose_block_rows(rows, is_streamed() ? kMostRows : kMostRows / 3, panels.count());
 }
 
 void add_product(Builder& builder, const Node& node, DType dtype) {
   const Tensor words = weight_words(builder, node, dtype);
-  if (dtype == DType::F32 && try_paired_product(builder, node, words)) return;
-  const PackedWeights weights(builder, words);
+  if (dtype == DType::F32 && groups_of(node) == 1 && try_paired_product(builder, node, words)) return;
+  const PackedWeights weights(builder, words, groups_of(node));
   const MultiplyKernels& kernels = multiply_kernels(builder.settings().isa);
   const Multiply multiply = dtype == DType::BF16 ? kernels.multiply_bf16 : kernels.multiply;
   const Rows left(builder, node, dtype);
   const Epilogue epilogue(builder, node);
   builder.set_method("panels");
+  builder.add(node.output().count(), [=](const Bindings& sizes) {
+    return BoundProduct(multiply, left, {weights.panels, &weights}, epilogue, sizes);
+  });
+}
+
+void add_unpacked_product(Builder& builder, const Node& node) {
+  const Rows left(builder, node);
+  const Array right = right_matrices(builder, node);
+  const Epilogue epilogue(builder, node);
+  builder.set_method("panels");
   builder.add(node.output().count(),
-              [=](const Bindings& sizes) { return BoundProduct(multiply, left, weights, epilogue, sizes); });
+              [=, isa = builder.settings().isa, groups = groups_of(node)](const Bindings& sizes) {
+                const MultiplyKernels& kernels = multiply_kernels(isa);
+                const BoundArray matrices = right.at(sizes);
+                const Panels panels(kernels, matrices.shape.end()[-2], matrices.shape.back(), groups);
+                return BoundProduct(kernels.multiply, left, {panels, nullptr, matrices}, epilogue, sizes);
+              });
 }
 
 }  // namespace kiln::cpu

@@ -24,8 +24,10 @@ class CpuProgram final : public Program {
       const ThreadScope scope(1);
       recipes_[step].fast = make_fast_recipe(schedule_.steps[step].region, context_);
     });
-    for (int step = 0; step < std::ssize(recipes_); ++step)
+    for (int step = 0; step < std::ssize(recipes_); ++step) {
       write_in_place(schedule_, step, recipes_[step].fast.residual);
+      if (calls_onednn(step)) helpers_ = Helpers::OpenMp;
+    }
   }
 
   std::unique_ptr<Executor> make_executor(Allocator working_memory) const override;
@@ -40,6 +42,7 @@ class CpuProgram final : public Program {
   const Schedule& schedule() const { return schedule_; }
   bool calls_onednn(size_t step) const { return recipes_[step].fast.calls_onednn; }
   int threads() const { return context_.settings.threads; }
+  Helpers helpers() const { return helpers_; }
 
   const Recipe& recipe(size_t step, const Bindings& sizes) const {
     Recipes& recipes = recipes_[step];
@@ -61,6 +64,7 @@ class CpuProgram final : public Program {
   Schedule schedule_;
   mutable Context context_;
   mutable std::deque<Recipes> recipes_;
+  Helpers helpers_ = Helpers::Own;
 };
 
 struct Memory {
@@ -164,7 +168,7 @@ class CpuPlan final : public Plan {
 
  private:
   Bindings run(const std::function<void()>& after_each_step) {
-    const ThreadScope scope(program_.threads());
+    const ThreadScope scope(program_.threads(), program_.helpers());
     const Schedule& schedule = program_.schedule();
     std::byte* arena = memory_.arena.reserve(layout_.bytes);
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -181,16 +185,13 @@ class CpuPlan final : public Plan {
       ++next;
     };
     const auto next_suits_crew = [&] { return next < schedule.steps.size() && !program_.calls_onednn(next); };
-    // Other threads are not woken until a step has shown itself large enough to share.
-    const int64_t shared_before = shared_loop_count();
     while (next < schedule.steps.size()) {
-      if (next_suits_crew() && is_worth_sharing_) {
-        with_crew([&] {
+      if (program_.helpers() == Helpers::OpenMp && next_suits_crew()) {
+        with_openmp_crew([&] {
           while (next_suits_crew()) run_next();
         });
       } else {
         run_next();
-        is_worth_sharing_ |= shared_loop_count() > shared_before;
       }
     }
     return found;
@@ -216,7 +217,6 @@ class CpuPlan final : public Plan {
   MemoryPlan layout_;
   std::vector<void*> slots_;
   std::vector<BoundStep> steps_;
-  bool is_worth_sharing_ = false;
 };
 
 class CpuExecutor final : public Executor {

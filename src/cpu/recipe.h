@@ -62,6 +62,18 @@ struct Array {
   Shape shape;
   Shape strides;
 
+  /// Broadcast to `wanted`, whose rank is no lower, on all but the last `kept` axes.
+  Array repeated_over(const Shape& wanted, size_t kept = 0) const {
+    Array array = *this;
+    array.shape.insert(array.shape.begin(), wanted.size() - shape.size(), 1);
+    array.strides.insert(array.strides.begin(), wanted.size() - shape.size(), 0);
+    for (size_t axis = 0; axis + kept < wanted.size(); ++axis) {
+      if (array.shape[axis] == 1) array.strides[axis] = 0;
+      array.shape[axis] = wanted[axis];
+    }
+    return array;
+  }
+
   BoundArray at(const Bindings& sizes) const {
     return {place, dtype, offset.evaluate(sizes), evaluate(shape, sizes), evaluate(strides, sizes)};
   }

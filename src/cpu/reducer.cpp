@@ -1,15 +1,15 @@
 #include "cpu/reducer.h"
 
-#include <algorithm>
-#include <array>
+#include <cstring>
 
+#include "cpu/memory.h"
 #include "eval/strided.h"
 
 namespace kiln::cpu {
 
 Reducer::Reducer(Isa isa, Op combine, DType dtype)
     : kernels_(dtype == DType::F32 ? map_kernels(isa).reduce_by(combine) : ReduceKernels{}),
-      loop_(map_kernels(isa).loop(combine, dtype, dtype)),
+      loop_(wide_loop(isa, combine, dtype, dtype)),
       identity_(identity_of(combine, dtype)) {}
 
 void Reducer::start(void* totals, int64_t count) const {
@@ -17,18 +17,25 @@ void Reducer::start(void* totals, int64_t count) const {
 }
 
 void Reducer::each_row(void* totals, const Block& block, int64_t rows, int64_t columns) const {
-  if (kernels_.each_row != nullptr) return kernels_.each_row(static_cast<float*>(totals), block, rows, columns);
-  constexpr int64_t kLanes = 64;
+  static thread_local Workspace workspace;
+  constexpr int64_t kShortRow = 8;
   const int64_t width = byte_size(identity_.dtype());
-  const int64_t lanes = std::min(kLanes, columns);
-  start(totals, rows);
+  if (columns <= kShortRow) {
+    void* turned = workspace.reserve(rows * columns * width);
+    BlockCopy{width, columns, rows, rows, 1, 1, block.stride}(turned, block.data);
+    start(totals, rows);
+    return each_column(totals, {turned, rows}, columns, rows);
+  }
+  if (kernels_.each_row != nullptr) return kernels_.each_row(static_cast<float*>(totals), block, rows, columns);
+  std::byte* folded = workspace.reserve(columns * width);
   for (int64_t row = 0; row < rows; ++row) {
-    std::array<int64_t, kLanes> partial;
-    start(partial.data(), lanes);
-    for (int64_t column = 0; column < columns; column += lanes) {
-      merge(partial.data(), advanced(block.row(row, width), column * width), std::min(lanes, columns - column));
+    const void* from = block.row(row, width);
+    for (int64_t count = columns; count > 1; count -= count / 2, from = folded) {
+      const int64_t half = count / 2;
+      loop_(folded, from, advanced(from, (count - half) * width), nullptr, half);
+      if (count % 2 == 1) std::memmove(folded + half * width, advanced(from, half * width), width);
     }
-    each_column(advanced(totals, row * width), {partial.data(), 1}, lanes, 1);
+    std::memcpy(advanced(totals, row * width), folded, width);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/simd/loops.h"
 #include "cpu/simd/map.h"
 
 namespace kiln::cpu {

@@ -174,7 +174,7 @@ void add_cumsum(Builder& builder, const Node& node) {
   const Array result = builder.define(node.output(), dtype);
   const int64_t axis = node.attributes().integer("axis");
   const Shape counts = around(x.shape, axis, axis + 1);
-  const ElementwiseLoop add = elementwise_loop(combiner_of(node), dtype, dtype);
+  const ElementwiseLoop add = wide_loop(builder.settings().isa, combiner_of(node), dtype, dtype);
   builder.add(node.output().count(), [=](const Bindings& sizes) -> Task {
     return [=, x = x.at(sizes), result = result.at(sizes), counts = evaluate(counts, sizes)](const Frame& frame) {
       const int64_t bytes = counts[2] * byte_size(dtype);

@@ -35,12 +35,13 @@ Rows::Rows(Builder& builder, const Node& node, DType dtype) : run_offsets_{0} {
   } else {
     starts_ = window || dtype != DType::F32 ? builder.dense(x, dtype) : builder.lines(x, dtype);
   }
-  run_depth_ = node.input(1).size(window ? -1 : 0).constant() * byte_size(dtype) / byte_size(DType::F32);
+  run_depth_ = node.input(1).size(window ? -1 : -2);
   if (dtype != DType::F32) {
-    starts_.shape.back() = run_depth_;
+    starts_.shape.back() = run_depth_ = run_depth_.constant() * byte_size(dtype) / byte_size(DType::F32);
     starts_.strides = dense_strides(starts_.shape);
   }
   if (window) slide(node, *window);
+  starts_ = starts_.repeated_over(node.output().shape(), 1);
   starts_.shape.pop_back();
   starts_.strides.pop_back();
 }
@@ -48,14 +49,14 @@ Rows::Rows(Builder& builder, const Node& node, DType dtype) : run_offsets_{0} {
 void Rows::slide(const Node& conv, const Window& window) {
   Integers extent = evaluate(std::span(conv.input(1).shape()).subspan(1, window.rank()));
   // Neighbouring taps on the last axis are consecutive in memory.
-  if (window.dilations.back() == 1) run_depth_ *= std::exchange(extent.back(), 1);
+  if (window.dilations.back() == 1 && conv.attributes().integer("groups") == 1)
+    run_depth_ = run_depth_ * std::exchange(extent.back(), 1);
   run_offsets_.clear();
   for_each_index(extent, [&](const Integers& tap) {
     Size& offset = run_offsets_.emplace_back();
     for (int axis = 0; axis < window.rank(); ++axis)
       offset = offset + starts_.strides[axis + 1] * (tap[axis] * window.dilations[axis]);
   });
-  starts_.shape = conv.output().shape();
   for (int axis = 0; axis < window.rank(); ++axis)
     starts_.strides[axis + 1] = starts_.strides[axis + 1] * window.strides[axis];
 }

@@ -1,4 +1,4 @@
-// The left operand of a product with constant weights. For a convolution, each pixel of the result has a row, which
+// The left operand of a product. For a convolution, each pixel of the result has a row, which
 // is read from the padded image where it lies.
 #pragma once
 
@@ -27,16 +27,18 @@ class BoundRows {
 
 class Rows {
  public:
-  /// Of a MatMul by one matrix, or a Conv without groups. Narrower types go several to a float, and must fill it.
+  /// Of a MatMul or a Conv, for its first group. Narrower types go several to a float, and must fill it.
   Rows(Builder& builder, const Node& node, DType dtype = DType::F32);
-  BoundRows at(const Bindings& sizes) const { return {starts_.at(sizes), evaluate(run_offsets_, sizes), run_depth_}; }
+  BoundRows at(const Bindings& sizes) const {
+    return {starts_.at(sizes), evaluate(run_offsets_, sizes), run_depth_.evaluate(sizes)};
+  }
 
  private:
   void slide(const Node& conv, const Window& window);
 
   Array starts_;
   Shape run_offsets_;
-  int64_t run_depth_;
+  Size run_depth_;
 };
 
 }  // namespace kiln::cpu

@@ -4,6 +4,7 @@
 
 #include "cpu/attention.h"
 #include "cpu/byte_product.h"
+#include "cpu/double_product.h"
 #include "cpu/movement.h"
 #include "cpu/onednn.h"
 #include "cpu/product.h"
@@ -57,36 +58,43 @@ void add_selection(Builder& builder, const Node& node) {
       });
 }
 
+/// With few rows the weights' way from memory is what counts, and ours are prefetched.
+bool suits_narrow_panels(const Builder& builder, const Node& node) {
+  constexpr int64_t kFewRows = 256;
+  const Value right = node.input(1);
+  return builder.settings().bf16 == Bf16::Vectors && node.op() == Op::MatMul && right.rank() == 2 &&
+         builder.is_constant(right) && right.size(0).constant() % 2 == 0 &&
+         builder.settings().at_optimum(node.output().count()) <= kFewRows * right.size(1).constant();
+}
+
 /// A MatMul, Conv or ConvTranspose. oneDNN runs it unless one of our kernels is faster.
 void add_multiplication(Builder& builder, const Node& node) {
-  if (builder.stored_type(node.input(0)) == DType::U8) return add_byte_product(builder, node);
   const Settings& settings = builder.settings();
-  const bool is_narrow = settings.bf16 != Bf16::None && builder.stored_type(node.input(0)) == DType::BF16;
-  if (settings.isa != Isa::Portable && builder.is_constant(node.input(1))) {
-    if (is_narrow) {
-      // With few rows the weights' way from memory is what counts, and ours are prefetched.
-      constexpr int64_t kFewRows = 256;
-      const Value right = node.input(1);
-      if (settings.bf16 == Bf16::Vectors && node.op() == Op::MatMul && is_plain_product(node) &&
-          right.size(0).constant() % 2 == 0 &&
-          settings.at_optimum(node.output().count()) <= kFewRows * right.size(1).constant()) {
-        return add_product(builder, node, DType::BF16);
-      }
-    } else {
-      if (is_depthwise(node)) return add_window(builder, node);
-      if (suits_winograd(node, settings)) return add_winograd(builder, node);
-      if (is_plain_product(node)) return add_product(builder, node, DType::F32);
-    }
+  const DType stored = builder.stored_type(node.input(0));
+  if (stored == DType::U8) return add_byte_product(builder, node);
+  if (stored == DType::BF16 && settings.bf16 != Bf16::None) {
+    return (suits_narrow_panels(builder, node) ? add_product : add_onednn)(builder, node, DType::BF16);
   }
-  add_onednn(builder, node, is_narrow ? DType::BF16 : DType::F32);
+  if (settings.isa == Isa::Portable || node.op() == Op::ConvTranspose) return add_onednn(builder, node, DType::F32);
+  const Value right = node.input(1);
+  if (!builder.is_constant(right) || (node.op() == Op::MatMul && right.rank() > 2)) {
+    const bool has_fixed_taps =
+        node.op() == Op::MatMul || is_static(std::span(right.shape()).subspan(1, right.rank() - 2));
+    return has_fixed_taps ? add_unpacked_product(builder, node) : add_onednn(builder, node, DType::F32);
+  }
+  if (has_narrow_groups(node, settings.isa)) return add_window(builder, node);
+  if (suits_winograd(node, settings)) return add_winograd(builder, node);
+  add_product(builder, node, DType::F32);
 }
 
 void add_fast_anchor(Builder& builder, const Node& node) {
   const auto is_empty = [](Value input) { return input.count() == 0; };
-  if (node.output().dtype() != DType::F32 || std::ranges::any_of(node.inputs(), is_empty)) {
+  const bool multiplies_doubles = node.op() == Op::MatMul && node.output().dtype() == DType::F64;
+  if ((node.output().dtype() != DType::F32 && !multiplies_doubles) || std::ranges::any_of(node.inputs(), is_empty)) {
     return add_scalar_anchor(builder, node);
   }
   for (const Value input : node.inputs()) builder.require_positive(input.count());
+  if (multiplies_doubles) return add_double_product(builder, node);
   if (node.op() == Op::Attention) return add_attention(builder, node);
   if (node.op() == Op::Pool) return add_window(builder, node);
   add_multiplication(builder, node);

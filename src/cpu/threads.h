@@ -1,4 +1,4 @@
-// Work runs on OpenMP's threads, which oneDNN uses too.
+// Each thread that runs an engine leads a crew of helpers.
 #pragma once
 
 #include <cstdint>
@@ -9,28 +9,30 @@ namespace kiln::cpu {
 /// The cores of the affinity mask, or as many as the container's quota pays for if that is fewer.
 int usable_cores();
 
-/// Sets how many threads serve the calling thread, in oneDNN as well, while it lives.
+enum class Helpers {
+  Own,     ///< They stay with their leader until it ends.
+  OpenMp,  ///< For work between calls of oneDNN, whose idle threads would take the cores from others.
+};
+
+/// Sets which threads serve the calling thread, and how many serve oneDNN, while it lives.
 class ThreadScope {
  public:
-  explicit ThreadScope(int threads);
+  explicit ThreadScope(int threads, Helpers helpers = Helpers::Own);
   ~ThreadScope();
   ThreadScope(const ThreadScope&) = delete;
   ThreadScope& operator=(const ThreadScope&) = delete;
 
  private:
-  int previous_;
+  int previous_threads_, previous_openmp_threads_;
+  Helpers previous_helpers_;
 };
 
-/// How many threads a parallel_for would use here: 1 inside another.
+/// How many threads a parallel_for would use here: 1 inside another, and outside any ThreadScope.
 int thread_count();
 
-/// Runs `lead` on this thread while the others stand by for its parallel_fors, which then need no barrier: nobody waits
-/// for a thread that has not taken a job. On a busy machine each barrier can cost a time slice. oneDNN has no threads
-/// meanwhile.
-void with_crew(const std::function<void()>& lead);
-
-/// How many of this thread's parallel_fors were worth sharing so far.
-int64_t shared_loop_count();
+/// Runs `lead` on this thread while OpenMP's others stand by, so that all its parallel_fors cost one barrier. oneDNN
+/// has no threads meanwhile.
+void with_openmp_crew(const std::function<void()>& lead);
 
 void share_jobs(int64_t count, int64_t work, const std::function<void(int64_t)>& job);
 

@@ -32,16 +32,16 @@ int TileProgram::read(const Array& array, DType dtype, bool per_row) {
 }
 
 int TileProgram::apply(Op op, const std::vector<int>& operands, DType dtype, bool per_row) {
-  const MapKernels& kernels = map_kernels(isa_);
   const DType from = instructions_[operands.back()].dtype;
-  if (const MapKernel kernel = from == DType::F32 && dtype == from ? kernels.of(op) : nullptr) {
+  if (const MapKernel kernel = from == DType::F32 && dtype == from ? map_kernels(isa_).of(op) : nullptr) {
     return apply(kernel, operands, per_row);
   }
-  return add({.kind = Instruction::Kind::Scalar,
-              .dtype = dtype,
-              .per_row = per_row,
-              .operands = operands,
-              .scalar = kernels.loop(op, from, dtype)});
+  return apply(wide_loop(isa_, op, from, dtype), operands, dtype, per_row);
+}
+
+int TileProgram::apply(ElementwiseLoop loop, const std::vector<int>& operands, DType dtype, bool per_row) {
+  return add(
+      {.kind = Instruction::Kind::Scalar, .dtype = dtype, .per_row = per_row, .operands = operands, .scalar = loop});
 }
 
 int TileProgram::apply(MapKernel kernel, const std::vector<int>& operands, bool per_row) {
@@ -80,6 +80,7 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
   bool holds_whole_rows = false;
   for (size_t index = 0; index < instructions_.size(); ++index) {
     holds_whole_rows |= instructions_[index].kind == Kind::Reduce;
+    if (instructions_[index].width > 4) tile_elements_ = kTileElements / 4;
     if (instructions_[index].kind != Kind::Read) continue;
     BoundArray& array = sources_[index].array = instructions_[index].source.at(sizes);
     merge_axes(array.shape, std::array{&array.strides});
@@ -89,7 +90,7 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
   if (columns_ == 0) columns_ = common < kFewestColumns ? count : common;
   rows_ = count / columns_;
 
-  int64_t widest = holds_whole_rows ? columns_ : kTileElements;
+  int64_t widest = holds_whole_rows ? columns_ : tile_elements_;
   for (size_t index = 0; index < instructions_.size(); ++index) {
     if (instructions_[index].kind != Kind::Read) continue;
     auto& [array, is_matrix, is_dense] = sources_[index];
@@ -101,13 +102,13 @@ BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_
     array.strides.back() *= length;
     merge_axes(array.shape, std::array{&array.strides});
     if (std::abs(stride) > 1 && array.shape.back() > 1 && array.strides.back() == 1 && !holds_whole_rows) {
-      widest = std::max(kTransposedColumns, kTileElements / array.shape.back() / 16 * 16);
+      widest = std::max(kTransposedColumns, tile_elements_ / array.shape.back() / 16 * 16);
     }
     array.shape.push_back(length);
     array.strides.push_back(length == 1 ? 1 : stride);
   }
   tile_columns_ = std::min(columns_, round_up(ceil_divide(columns_, ceil_divide(columns_, widest)), 16));
-  tile_rows_ = std::clamp<int64_t>(kTileElements / tile_columns_, 1, rows_);
+  tile_rows_ = std::clamp<int64_t>(tile_elements_ / tile_columns_, 1, rows_);
   assign_registers();
   if (count > kCachedElements) find_streams();
 }
@@ -244,7 +245,7 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
 void BoundTiles::cover(const Frame& frame, const Tile& part) const {
   if (instructions_.empty()) return;
   const int64_t columns = std::min(part.columns, tile_columns_);
-  const int64_t rows = std::max<int64_t>(kTileElements / columns, 1);
+  const int64_t rows = std::max<int64_t>(tile_elements_ / columns, 1);
   for (int64_t row = 0; row < part.rows; row += rows) {
     for (int64_t column = 0; column < part.columns; column += columns) {
       run(frame, {part.row + row, std::min(rows, part.rows - row), part.column + column,

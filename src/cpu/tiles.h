@@ -26,6 +26,7 @@ class TileProgram {
   bool is_empty() const { return instructions_.empty(); }
   int read(const Array& array, DType dtype, bool per_row);
   int apply(Op op, const std::vector<int>& operands, DType dtype, bool per_row);
+  int apply(ElementwiseLoop loop, const std::vector<int>& operands, DType dtype, bool per_row);
   /// A kernel from f32 to f32.
   int apply(MapKernel kernel, const std::vector<int>& operands, bool per_row);
   /// The tiles of a program that reduces must hold whole rows.
@@ -108,6 +109,7 @@ class BoundTiles {
   std::vector<int> registers_;
   int register_count_ = 0;
   int64_t rows_, columns_;
+  int64_t tile_elements_ = kTileElements;  ///< Fewer where they are 64 bits wide.
   int64_t tile_rows_, tile_columns_;
 };
 

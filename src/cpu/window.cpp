@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/epilogue.h"
+#include "cpu/simd/multiply.h"
 #include "cpu/simd/slide.h"
 #include "cpu/threads.h"
 #include "eval/movement.h"
@@ -20,7 +21,8 @@ struct Axis {
 struct BoundWindow {
   SlideKernel kernel;
   BoundArray image;
-  const float* filter;
+  const float* filter;  ///< [group width, taps..., channels].
+  int64_t group_width;
   BoundEpilogue epilogue;
   std::array<Axis, 3> axes;  ///< With leading axes of size 1 where the image has fewer.
 
@@ -29,7 +31,7 @@ struct BoundWindow {
     const Axis& across = axes[2];
     const int64_t lines = image.shape.front() * axes[0].output * axes[1].output;
     const int64_t pieces = ceil_divide(across.output, kMostPixels);
-    const int64_t taps = axes[0].taps * axes[1].taps * across.taps;
+    const int64_t taps = group_width * axes[0].taps * axes[1].taps * across.taps;
     parallel_for(lines * pieces, lines * across.output * image.shape.back() * (taps + 4) / 16, [&](int64_t job) {
       const int64_t pixel = job % pieces * kMostPixels;
       run(frame, job / pieces, pixel, std::min(kMostPixels, across.output - pixel));
@@ -43,17 +45,20 @@ struct BoundWindow {
     const int64_t front = line / down.output % deep.output * deep.stride - deep.before;
     const int64_t top = line % down.output * down.stride - down.before;
     const float* sample = image.data<float>(frame) + line / down.output / deep.output * image.strides.front();
-    auto* lines = workspace.reserve<InputLine>(deep.taps * down.taps);
+    auto* lines = workspace.reserve<InputLine>(group_width * deep.taps * down.taps);
     int64_t count = 0;
     for (int64_t tap = 0, z = front; z < front + deep.taps * deep.dilation; z += deep.dilation) {
       for (int64_t y = top; y < top + down.taps * down.dilation; y += down.dilation, tap += across.taps) {
         if (z < 0 || z >= deep.input || y < 0 || y >= down.input) continue;
-        lines[count++] = {sample + (z * down.input + y) * across.input * channels,
-                          filter != nullptr ? filter + tap * channels : nullptr};
+        for (int member = 0; member < group_width; ++member) {
+          const int64_t first_weight = (member * deep.taps * down.taps * across.taps + tap) * channels;
+          lines[count++] = {sample + (z * down.input + y) * across.input * channels,
+                            filter != nullptr ? filter + first_weight : nullptr, member};
+        }
       }
     }
     const int64_t row = line * across.output + pixel;
-    kernel({lines, count, across.input, channels, across.taps, across.stride, across.dilation,
+    kernel({lines, count, across.input, channels, group_width, across.taps, across.stride, across.dilation,
             across.before - pixel * across.stride, pixels, epilogue.result(frame, row, 0),
             epilogue.finish(frame, row, 0)});
     epilogue.complete(frame, {row, pixels, 0, channels});
@@ -62,9 +67,10 @@ struct BoundWindow {
 
 }  // namespace
 
-bool is_depthwise(const Node& node) {
-  return node.op() == Op::Conv && node.input(1).size(-1) == 1 &&
-         node.input(1).size(0) == node.attributes().integer("groups") && node.input(1).size(0) != 1;
+bool has_narrow_groups(const Node& node, Isa isa) {
+  if (node.op() != Op::Conv) return false;
+  const int64_t groups = node.attributes().integer("groups"), width = node.input(1).size(-1).constant();
+  return groups > 1 && node.input(1).size(0) == groups * width && multiply_kernels(isa).lanes % width == 0;
 }
 
 void add_window(Builder& builder, const Node& node) {
@@ -72,19 +78,20 @@ void add_window(Builder& builder, const Node& node) {
   const bool is_pool = node.op() == Op::Pool;
   const Integers extent = is_pool ? node.attributes().integers("extent")
                                   : evaluate(std::span(node.input(1).shape()).subspan(1, window.rank()));
+  const int64_t group_width = is_pool ? 1 : node.input(1).size(-1).constant();
   Tensor filter;
   if (!is_pool) {
     const Tensor given = builder.constant(node.input(1), DType::F32);
-    filter = transposed(given.reshaped({given.shape().front(), element_count(extent)}), Integers{1, 0});
+    filter = transposed(given.reshaped({given.shape().front(), element_count(extent), group_width}), Integers{2, 1, 0});
   }
   const SlideKernel kernel =
-      slide_kernel(builder.settings().isa, is_pool ? node.attributes().op("combine") : Op::Multiply, extent.back(),
-                   window.strides.back(), window.dilations.back());
+      slide_kernel(builder.settings().isa, {is_pool ? node.attributes().op("combine") : Op::Multiply, group_width,
+                                            extent.back(), window.strides.back(), window.dilations.back()});
   const Array image = builder.dense(node.input(0), DType::F32);
   const Epilogue epilogue(builder, node);
   builder.set_method("window");
   builder.add(node.output().count(), [=, &node](const Bindings& sizes) {
-    BoundWindow bound{kernel, image.at(sizes), filter.data<float>(), epilogue.at(sizes)};
+    BoundWindow bound{kernel, image.at(sizes), filter.data<float>(), group_width, epilogue.at(sizes)};
     for (int axis = 0; axis < window.rank(); ++axis) {
       bound.axes[axis + 3 - window.rank()] = {
           bound.image.shape[axis + 1], node.output().size(axis + 1).evaluate(sizes), extent[axis], window.strides[axis],

@@ -49,7 +49,7 @@ std::shared_ptr<float> transform_filter(const Tensor& filter, const Panels& pane
       transposed(filter.reshaped({shape.batch, shape.slices, 9, shape.channels}), Integers{2, 1, 3, 0});
   std::vector<float> taps(9 * size);
   for (int tap = 0; tap < 9; ++tap)
-    panels.pack(by_tap.data<float>() + tap * filter.count() / 9, shape.batch, 1, &taps[tap * size]);
+    panels.pack({by_tap.data<float>() + tap * filter.count() / 9, shape.batch, 1}, &taps[tap * size]);
 
   auto points = std::static_pointer_cast<float>(pool.allocate(kPatchPoints * size * sizeof(float)));
   for (int point = 0; point < kPatchPoints; ++point) {
@@ -200,13 +200,13 @@ bool suits_winograd(const Node& node, const Settings& settings) {
   const Integers ones(window.rank(), 1);
   const Volume filter(evaluate(node.input(1).shape()));
   if (window.strides != ones || window.dilations != ones || filter.height != 3 || filter.width != 3) return false;
-  // The transforms are not repaid with few channels, nor the fourfold weights with few patches.
+  // The transforms are not repaid with few input channels, nor the fourfold weights with few patches.
   constexpr int64_t kFewestChannels = 12;
   constexpr int64_t kFewestPatches = 9;
   Integers shape = largest_shape(node.output().shape(), settings.optimum);
   for (int64_t& size : shape) size = std::min<int64_t>(size, 1024);
   const Volume output(shape);
-  return std::min(filter.batch, filter.channels) >= kFewestChannels && std::min(output.height, output.width) > 2 &&
+  return filter.channels >= kFewestChannels && std::min(output.height, output.width) > 2 &&
          output.batch * output.slices * output.patches_in_slice() >= kFewestPatches;
 }
 

@@ -69,7 +69,19 @@ Tensor gather(const Node& node, const Tensor& x, const Tensor& indices, const In
 
 Tensor scatter(const Node& node, const Tensor& x, const Tensor& rows, const Tensor& updates) {
   Tensor result = expanded(x, x.shape());
-  scatter_into(node, rows, updates, result);
+  const int64_t bytes = bytes_after(x, 0);
+  const Attributes& attributes = node.attributes();
+  const ElementwiseLoop combine =
+      attributes.has("combine") ? elementwise_loop(attributes.op("combine"), x.dtype(), x.dtype()) : nullptr;
+  for (int64_t index = 0; index < rows.count(); ++index) {
+    std::byte* to = advanced(result.data(), checked_index(node, rows.integer(index), x.shape()[0]) * bytes);
+    const std::byte* from = advanced(updates.data(), index * bytes);
+    if (combine != nullptr) {
+      combine(to, to, from, nullptr, bytes / byte_size(x.dtype()));
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+  }
   return result;
 }
 
@@ -105,19 +117,6 @@ int64_t checked_index(const Node& node, int64_t index, int64_t size) {
          size);
   }
   return index < 0 ? index + size : index;
-}
-
-void scatter_into(const Node& node, const Tensor& rows, const Tensor& updates, const Tensor& result) {
-  const int64_t bytes = bytes_after(result, 0), width = bytes / byte_size(result.dtype()), height = result.shape()[0];
-  const ElementwiseLoop combine = node.attributes().has("combine") ? elementwise_loop(node.attributes().op("combine"),
-                                                                                      result.dtype(), result.dtype())
-                                                                   : nullptr;
-  for (int64_t index = 0, count = rows.shape()[0]; index < count; ++index) {
-    const int64_t row = rows.dtype() == DType::I64 ? rows.data<int64_t>()[index] : rows.data<int32_t>()[index];
-    std::byte* to = advanced(result.data(), checked_index(node, row, height) * bytes);
-    const std::byte* from = advanced(updates.data(), index * bytes);
-    combine != nullptr ? combine(to, to, from, nullptr, width) : static_cast<void>(std::memcpy(to, from, bytes));
-  }
 }
 
 Tensor move_elements(const Node& node, std::span<const Tensor> inputs, const Bindings& sizes) {

@@ -16,7 +16,5 @@ int64_t checked_index(const Node& node, int64_t index, int64_t size);
 
 /// The result of a node of the class Movement, or of a Scatter.
 Tensor move_elements(const Node& node, std::span<const Tensor> inputs, const Bindings& sizes);
-/// Applies a Scatter's updates to `result`, which holds a copy of its first operand.
-void scatter_into(const Node& node, const Tensor& rows, const Tensor& updates, const Tensor& result);
 
 }  // namespace kiln

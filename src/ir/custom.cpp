@@ -13,7 +13,7 @@ namespace {
 std::shared_ptr<const CustomOperator> entropy() {
   const auto infer = [](const CustomCall& /*call*/) { return std::vector{Tensor(DType::I64, {}, nullptr)}; };
   const auto draw = [](const CustomCall& call) {
-    thread_local std::random_device device;
+    thread_local std::random_device device("getentropy");  // The default, rdseed, can take 20 microseconds.
     *call.outputs[0].data<int64_t>() = std::uniform_int_distribution<int64_t>()(device);
   };
   return std::make_shared<CustomOperator>(CustomOperator{infer, draw});

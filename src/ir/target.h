@@ -21,6 +21,8 @@ struct Target {
   /// Whether a region may move elements anywhere and in any way, as generated code can. If not, a region reads its
   /// inputs through views alone, and each Concat, Pad and Gather is a region by itself, with operands that are views.
   bool computes_indices = false;
+  /// Whether pools and convolutions put f32 channels across a vector, and so are slow with one, or with another type.
+  bool vectorises_channels = false;
   /// Convolutions run best when their input channels are a multiple of this.
   int64_t channel_multiple = 1;
   /// A reduction with fewer rows than this, and long ones, is split in two so that it fills the device.

@@ -6,6 +6,7 @@
 #include "passes/lowering_norms.h"
 #include "passes/lowering_products.h"
 #include "passes/lowering_reductions.h"
+#include "passes/lowering_windows.h"
 #include "passes/quantized.h"
 #include "passes/rewrite.h"
 
@@ -41,6 +42,8 @@ void specialize(Graph& graph, const Target& target) {
     rewrite(graph, "products",
             {with_target(conv_to_product), with_target(conv_transpose_to_conv), with_target(fold_strides),
              with_target(fold_taps), with_target(outer_product_to_multiply), with_target(pad_depth)});
+  } else {
+    rewrite(graph, "windows", {with_target(conv_transpose_to_conv), with_target(window_to_slices)});
   }
   lower_quantization(graph, target);
   fold_norms_into_products(graph, target);

@@ -3,7 +3,6 @@
 #include <limits>
 #include <utility>
 
-#include "base/scalar.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -187,41 +186,6 @@ void each_column(float* totals, const Block& block, int64_t rows, int64_t column
   }
 }
 
-/// The compiler vectorises the conversions of base/half.h.
-template <typename From, typename To>
-void convert(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
-#pragma omp simd
-  for (int64_t index = 0; index < count; ++index) {
-    if constexpr (std::is_same_v<From, float>) {
-      static_cast<uint16_t*>(result)[index] = To(static_cast<const float*>(x)[index]).bits;
-    } else {
-      static_cast<float*>(result)[index] = std::bit_cast<From>(static_cast<const uint16_t*>(x)[index]);
-    }
-  }
-}
-
-void to_levels(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
-  const hn::RebindToSigned<decltype(kFloats)> integers;
-  const hn::Rebind<uint8_t, decltype(kFloats)> bytes;
-  for (int64_t index = 0; index < count; index += kLanes) {
-    const Vector value = Lanes(count - index).load(static_cast<const float*>(x) + index);
-    const Vector held = if_less(splat(0), value, hn::Min(value, splat(255)), splat(0));
-    const auto levels = hn::DemoteTo(bytes, hn::ConvertTo(integers, held));
-    uint8_t* to = static_cast<uint8_t*>(result) + index;
-    if (HWY_LIKELY(index + kLanes <= count)) {
-      hn::StoreU(levels, bytes, to);
-    } else {
-      std::memcpy(to, &levels, count - index);
-    }
-  }
-}
-
-void from_levels(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
-#pragma omp simd
-  for (int64_t index = 0; index < count; ++index)
-    static_cast<float*>(result)[index] = static_cast<const uint8_t*>(x)[index];
-}
-
 bool overflows_half(const float* x, int64_t count) {
   constexpr float kRoundsToInfinity = 65520;
   int found = 0;
@@ -231,39 +195,6 @@ bool overflows_half(const float* x, int64_t count) {
              static_cast<int>(std::abs(x[index]) <= Limits::max());
   }
   return found != 0;
-}
-
-template <typename T, auto kFunction>
-void combine(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
-#pragma omp simd
-  for (int64_t index = 0; index < count; ++index) {
-    static_cast<decltype(kFunction(T(), T()))*>(result)[index] =
-        kFunction(static_cast<const T*>(a)[index], static_cast<const T*>(b)[index]);
-  }
-}
-
-template <typename Word>
-void select(void* result, const void* condition, const void* a, const void* b, int64_t count) {
-#pragma omp simd
-  for (int64_t index = 0; index < count; ++index) {
-    const Word chosen = static_cast<const Word*>(a)[index];
-    const Word other = static_cast<const Word*>(b)[index];
-    static_cast<Word*>(result)[index] =
-        scalar::select(static_cast<const uint8_t*>(condition)[index] != 0, chosen, other);
-  }
-}
-
-template <typename T>
-ElementwiseLoop ordering_loop(Op op) {
-  switch (op) {
-    case Op::Equal: return combine<T, scalar::equal<T>>;
-    case Op::Less: return combine<T, scalar::less<T>>;
-    case Op::LessEqual: return combine<T, scalar::less_equal<T>>;
-    case Op::Minimum: return combine<T, scalar::minimum<T>>;
-    case Op::Maximum: return combine<T, scalar::maximum<T>>;
-    case Op::Select: return select<T>;
-    default: return nullptr;
-  }
 }
 
 MapKernel of(Op op) {
@@ -313,22 +244,7 @@ ReduceKernels reduce_by(Op combine) {
   }
 }
 
-ElementwiseLoop loop(Op op, DType from, DType to) {
-  if (op == Op::Cast) {
-    if (from == DType::F32 && to == DType::F16) return convert<float, Half>;
-    if (from == DType::F32 && to == DType::BF16) return convert<float, BFloat16>;
-    if (from == DType::F16 && to == DType::F32) return convert<Half, float>;
-    if (from == DType::BF16 && to == DType::F32) return convert<BFloat16, float>;
-    if (from == DType::F32 && to == DType::U8) return to_levels;
-    if (from == DType::U8 && to == DType::F32) return from_levels;
-  }
-  const ElementwiseLoop wide = from == DType::F32   ? ordering_loop<float>(op)
-                               : from == DType::I64 ? ordering_loop<int64_t>(op)
-                                                    : nullptr;
-  return wide != nullptr ? wide : elementwise_loop(op, from, to);
-}
-
-constexpr MapKernels kKernels{of, chains, reduce_by, loop, overflows_half, map<gelu>, map<gelu_tanh>};
+constexpr MapKernels kKernels{of, chains, reduce_by, overflows_half, map<gelu>, map<gelu_tanh>};
 
 }  // namespace
 }  // namespace kiln::cpu::HWY_NAMESPACE

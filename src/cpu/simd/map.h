@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/simd/isa.h"
-#include "eval/elementwise.h"
+#include "ir/op.h"
 
 namespace kiln::cpu {
 
@@ -46,8 +46,6 @@ struct MapKernels {
   /// Longer ones first.
   std::vector<Chain> (*chains)();
   ReduceKernels (*reduce_by)(Op combine);
-  /// As elementwise_loop, but with wide vectors for narrow floats, masks and indices.
-  ElementwiseLoop (*loop)(Op op, DType operand, DType result);
   /// Whether some finite element would round to an infinity in f16.
   bool (*overflows_half)(const float* x, int64_t count);
 

@@ -56,6 +56,30 @@ void multiply(const PanelProduct& product) {
   multiply_tiles<kMultiplyAdd, kVectors>(product, std::make_integer_sequence<int, most_rows(kVectors)>());
 }
 
+constexpr hn::ScalableTag<double> kDoubles;
+constexpr int64_t kDoubleLanes = hn::MaxLanes(kDoubles);
+
+template <int kRows = most_rows(kMostVectors)>
+void multiply_doubles(int64_t rows, int64_t depth, const double* left, int64_t left_stride, const double* band,
+                      double* sums) {
+  constexpr int kTile = kRows * kMostVectors;
+  for (; rows >= kRows; rows -= kRows, left += kRows * left_stride, sums += kTile * kDoubleLanes) {
+    hn::Vec<decltype(kDoubles)> tile[kTile];
+    KILN_UNROLL
+    for (auto& sum : tile) sum = hn::Zero(kDoubles);
+    for (int64_t k = 0; k < depth; ++k) {
+      KILN_UNROLL
+      for (int index = 0; index < kTile; ++index) {
+        const auto right = hn::LoadU(kDoubles, band + (k * kMostVectors + index % kMostVectors) * kDoubleLanes);
+        tile[index] = hn::MulAdd(hn::Set(kDoubles, left[index / kMostVectors * left_stride + k]), right, tile[index]);
+      }
+    }
+    KILN_UNROLL
+    for (int index = 0; index < kTile; ++index) hn::StoreU(tile[index], kDoubles, sums + index * kDoubleLanes);
+  }
+  if constexpr (kRows > 1) multiply_doubles<1>(rows, depth, left, left_stride, band, sums);
+}
+
 /// Calls visit(first, lanes) for each vector of `count` elements.
 template <typename Visit>
 HWY_INLINE void for_each_vector(int64_t count, const Visit& visit) {
@@ -97,11 +121,12 @@ void exponentiate(const Scores& given) {
 }
 
 constexpr MultiplyKernels kKernels {
-  .lanes = kLanes, .widest_panel = kMostVectors * kLanes, .multiply = multiply<multiply_add>,
+  .lanes = kLanes, .widest_panel = kMostVectors * kLanes, .double_band = kMostVectors * kDoubleLanes,
+  .multiply = multiply<multiply_add>,
 #if HWY_TARGET == HWY_AVX3
   .multiply_bf16 = multiply<multiply_add_pairs>,
 #endif
-  .exponentiate = exponentiate,
+  .multiply_doubles = multiply_doubles<>, .exponentiate = exponentiate,
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ constexpr int kPixels = HWY_TARGET <= HWY_AVX2 ? 8 : 2;
 
 /// One vector of channels of kPixels pixels. It takes kTaps neighbouring taps at a time, and loads each input once for
 /// all of them; with one tap at a time, any stride and dilation will do.
-template <Op kCombine, int kTaps, int kStride, bool kIsInside>
+template <Op kCombine, int kTaps, int kStride, bool kHasGroups, bool kIsInside>
 HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t channel) {
   const Lanes lanes(window.channels - channel);
   const int64_t channels = window.channels;
@@ -25,7 +25,10 @@ HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t ch
   Vector totals[kPixels];
   KILN_UNROLL
   for (Vector& total : totals) total = padding;
+  const hn::RebindToSigned<decltype(kFloats)> integers;
+  const auto group_starts = hn::Iota(integers, 0) & hn::Set(integers, static_cast<int>(-window.group_width));
   for (int64_t line = 0; line < window.line_count; ++line) {
+    const auto members = hn::IndicesFromVec(kFloats, group_starts + hn::Set(integers, window.lines[line].member));
     for (int64_t first_tap = 0; first_tap < (kTaps == 1 ? window.taps : 1); ++first_tap) {
       Vector weights[kTaps];
       KILN_UNROLL
@@ -38,7 +41,7 @@ HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t ch
       for (int input = 0; input < (kPixels - 1) * kStride + kTaps; ++input, from += step * channels) {
         if (!kIsInside && static_cast<uint64_t>(first + input * step) >= static_cast<uint64_t>(window.input_width))
           continue;
-        const Vector x = lanes.load(from);
+        const Vector x = kHasGroups ? hn::TableLookupLanes(lanes.load(from), members) : lanes.load(from);
         KILN_UNROLL
         for (int tap = 0; tap < kTaps; ++tap) {
           if (input < tap || (input - tap) % kStride != 0 || (input - tap) / kStride >= kPixels) continue;
@@ -62,7 +65,7 @@ HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t ch
   }
 }
 
-template <Op kCombine, int kTaps = 1, int kStride = 1>
+template <Op kCombine, int kTaps = 1, int kStride = 1, bool kHasGroups = false>
 void slide(const LineWindow& given) {
   const LineWindow window = given;  // A copy, which stores cannot alias.
   for (int64_t pixel = 0; pixel < window.pixels; pixel += kPixels) {
@@ -71,23 +74,31 @@ void slide(const LineWindow& given) {
     const bool is_inside = first >= 0 && last < window.input_width && pixel + kPixels <= window.pixels;
     for (int64_t channel = 0; channel < window.channels; channel += kLanes) {
       if (is_inside) {
-        slide_pixels<kCombine, kTaps, kStride, true>(window, pixel, channel);
+        slide_pixels<kCombine, kTaps, kStride, kHasGroups, true>(window, pixel, channel);
       } else {
-        slide_pixels<kCombine, kTaps, kStride, false>(window, pixel, channel);
+        slide_pixels<kCombine, kTaps, kStride, kHasGroups, false>(window, pixel, channel);
       }
     }
   }
 }
 
-SlideKernel choose(Op combine, int64_t taps, int64_t stride, int64_t dilation) {
-  if (combine == Op::Add) return slide<Op::Add>;
-  if (combine == Op::Maximum)
-    return dilation == 1 && stride == 2 && taps == 3 ? slide<Op::Maximum, 3, 2> : slide<Op::Maximum>;
+SlideKernel choose(const SlideKind& kind) {
+  const auto is = [&](int64_t taps, int64_t stride) {
+    return HWY_TARGET <= HWY_AVX2 && kind.dilation == 1 && kind.taps == taps && kind.stride == stride;
+  };
+  if (kind.combine == Op::Add) return is(3, 1) ? slide<Op::Add, 3, 1> : slide<Op::Add>;
+  if (kind.combine == Op::Maximum) return is(3, 2) ? slide<Op::Maximum, 3, 2> : slide<Op::Maximum>;
   if constexpr (HWY_TARGET <= HWY_AVX2) {
-    if (dilation == 1 && stride == 1 && taps == 3) return slide<Op::Multiply, 3, 1>;
-    if (dilation == 1 && stride == 2 && taps == 3) return slide<Op::Multiply, 3, 2>;
-    if (dilation == 1 && stride == 1 && taps == 5) return slide<Op::Multiply, 5, 1>;
-    if (dilation == 1 && stride == 1 && taps == 7) return slide<Op::Multiply, 7, 1>;
+    if (kind.group_width > 1) {
+      return is(3, 1)   ? slide<Op::Multiply, 3, 1, true>
+             : is(3, 2) ? slide<Op::Multiply, 3, 2, true>
+                        : slide<Op::Multiply, 1, 1, true>;
+    }
+    if (is(3, 1)) return slide<Op::Multiply, 3, 1>;
+    if (is(3, 2)) return slide<Op::Multiply, 3, 2>;
+    if (is(5, 1)) return slide<Op::Multiply, 5, 1>;
+    if (is(5, 2)) return slide<Op::Multiply, 5, 2>;
+    if (is(7, 1)) return slide<Op::Multiply, 7, 1>;
   }
   return slide<Op::Multiply>;
 }
@@ -97,7 +108,7 @@ SlideKernel choose(Op combine, int64_t taps, int64_t stride, int64_t dilation) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-kiln::cpu::SlideKernel kiln::cpu::slide_kernel(Isa isa, Op combine, int64_t taps, int64_t stride, int64_t dilation) {
-  return KILN_FOR_ISA(isa, choose)(combine, taps, stride, dilation);
+kiln::cpu::SlideKernel kiln::cpu::slide_kernel(Isa isa, const SlideKind& kind) {
+  return KILN_FOR_ISA(isa, choose)(kind);
 }
 #endif

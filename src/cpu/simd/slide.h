@@ -1,4 +1,4 @@
-// Windows that slide over each channel by itself: pools and depthwise convolutions.
+// Windows that slide over each vector of channels by itself: pools, and convolutions whose groups lie within a vector.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@ namespace kiln::cpu {
 struct InputLine {
   const float* pixels;
   const float* filter;  ///< [taps, channels]. Null for a pool.
+  int member;           ///< Each channel of the result reads this channel of its group.
 };
 
 /// Consecutive pixels of one line of the result. Tap t of pixel p reads the pixel p * stride + t * dilation - before
@@ -20,7 +21,7 @@ struct InputLine {
 struct LineWindow {
   const InputLine* lines;
   int64_t line_count;
-  int64_t input_width, channels;
+  int64_t input_width, channels, group_width;
   int64_t taps, stride, dilation, before;
   int64_t pixels;
   float* result;
@@ -29,7 +30,11 @@ struct LineWindow {
 
 using SlideKernel = void (*)(const LineWindow& window);
 
-/// `combine` is Add or Maximum for a pool, and Multiply for a convolution.
-SlideKernel slide_kernel(Isa isa, Op combine, int64_t taps, int64_t stride, int64_t dilation);
+struct SlideKind {
+  Op combine;  ///< Add or Maximum for a pool, and Multiply for a convolution.
+  int64_t group_width, taps, stride, dilation;
+};
+
+SlideKernel slide_kernel(Isa isa, const SlideKind& kind);
 
 }  // namespace kiln::cpu

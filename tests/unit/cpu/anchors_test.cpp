@@ -157,13 +157,22 @@ TEST_P(Anchors, ProductsOfBadlyScaledOperandsStayAccurate) {
   }
 }
 
+Value multiply_activations(Layer& layer, DType dtype) {
+  const Size size = Size::symbol("size"), depth = layer.one_in(3) ? Size(layer.between(100, 600)) : size;
+  const Value left = layer.input({Size::symbol("batch"), layer.between(1, 14), layer.one_in(3) ? 1 : 3, depth});
+  const Size columns = layer.one_in(3) ? size : layer.between(1, 80);
+  const Value right = layer.one_in(3)
+                          ? layer.input({depth, columns})
+                          : transpose(layer.input({1, layer.one_in(2) ? 3 : 1, columns, depth}), {0, 1, 3, 2});
+  return cast(matmul(cast(transpose(left, {0, 2, 1, 3}), dtype), cast(right, dtype)), DType::F32);
+}
+
 TEST_P(Anchors, ProductsOfActivations) {
-  check_layers(GetParam(), "onednn", 20, 30, [](Layer& layer) {
-    const Size size = Size::symbol("size");
-    const Value left = layer.input({Size::symbol("batch"), 5, 3, size});
-    const Value right = layer.input({1, layer.one_in(2) ? 3 : 1, layer.between(1, 20), size});
-    return matmul(transpose(left, {0, 2, 1, 3}), transpose(right, {0, 1, 3, 2}));
-  });
+  check_layers(GetParam(), "panels", 40, 30, [](Layer& layer) { return multiply_activations(layer, DType::F32); });
+}
+
+TEST_P(Anchors, ProductsOfDoubles) {
+  check_layers(GetParam(), "panels", 20, 30, [](Layer& layer) { return multiply_activations(layer, DType::F64); });
 }
 
 TEST_P(Anchors, Convolutions) {
@@ -178,6 +187,20 @@ TEST_P(Anchors, DepthwiseConvolutions) {
                [](Layer& layer) { return convolve(layer, conv, layer.between(2, 40), 1, 1, layer.one_in(4) ? 3 : 7); });
 }
 
+TEST_P(Anchors, ConvolutionsWithNarrowGroups) {
+  check_layers(GetParam(), "window", 30, 12, [](Layer& layer) {
+    const int64_t width = 1 << layer.between(1, 4);
+    return convolve(layer, conv, layer.between(2, 7), width, width, 4);
+  });
+}
+
+TEST_P(Anchors, WindowsOfOneChannel) {
+  check_layers(GetParam(), "simd", 30, 12, [](Layer& layer) {
+    if (layer.one_in(2)) return convolve(layer, conv, 1, 1, 1, 5);
+    return pool(layer.one_in(2) ? Op::Add : Op::Maximum, layer.image(2, 7, 1), {3, 2}, layer.window(2, 3, 2));
+  });
+}
+
 TEST_P(Anchors, TransposedConvolutions) {
   check_layers(GetParam(), "onednn", 30, 2, [](Layer& layer) {
     return convolve(layer, conv_transpose, layer.between(1, 2), layer.between(1, 18), layer.between(1, 18), 3);
@@ -187,7 +210,7 @@ TEST_P(Anchors, TransposedConvolutions) {
 TEST_P(Anchors, WinogradConvolutions) {
   check_layers(GetParam(), "winograd", 20, 18, [](Layer& layer) {
     const int64_t rank = layer.one_in(4) ? 3 : 2;
-    Integers filter{layer.between(16, rank == 2 ? 90 : 20), 3, 3, layer.between(16, rank == 2 ? 90 : 20)};
+    Integers filter{layer.between(1, rank == 2 ? 90 : 20), 3, 3, layer.between(16, rank == 2 ? 90 : 20)};
     if (rank == 3) filter.insert(filter.begin() + 1, layer.between(1, 3));
     const Value x = layer.image(rank, 4, filter.back());
     return conv(x, layer.weights(filter), layer.window(rank, 1, 1));

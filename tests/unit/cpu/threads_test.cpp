@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <latch>
+#include <thread>
 #include <vector>
 
 #include "base/error.h"
@@ -24,12 +27,29 @@ bool runs_each_job_once(int64_t count) {
 
 TEST(CpuThreads, EachJobRunsOnce) {
   for (const int threads : {1, 2, 5}) {
-    const ThreadScope scope(threads);
-    EXPECT_TRUE(runs_each_job_once(1000));
-    with_crew([&] {
+    const auto check = [&] {
       EXPECT_EQ(thread_count(), threads);
       for (int64_t count = 0; count < 400; ++count) ASSERT_TRUE(runs_each_job_once(count));
+    };
+    const ThreadScope own(threads);
+    check();
+    const ThreadScope shared(threads, Helpers::OpenMp);
+    EXPECT_TRUE(runs_each_job_once(1000));
+    with_openmp_crew(check);
+  }
+}
+
+TEST(CpuThreads, SleepingHelpersWakeForTheNextJobs) {
+  const ThreadScope scope(2);
+  for (int round = 0; round < 3; ++round) {
+    std::latch both(2);  // Neither job ends until the other has started.
+    std::array<std::thread::id, 2> workers;
+    parallel_for(2, kMuchWork, [&](int64_t job) {
+      workers[job] = std::this_thread::get_id();
+      both.arrive_and_wait();
     });
+    EXPECT_NE(workers[0], workers[1]);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 
@@ -49,16 +69,18 @@ TEST(CpuThreads, ScopeRestoresTheCount) {
 }
 
 TEST(CpuThreads, ForkedChildHasThreadsOfItsOwn) {
-  const ThreadScope scope(2);
-  ASSERT_TRUE(runs_each_job_once(100));
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(runs_each_job_once(100) ? 0 : 1);
+  for (const Helpers helpers : {Helpers::Own, Helpers::OpenMp}) {
+    const ThreadScope scope(2, helpers);
+    ASSERT_TRUE(runs_each_job_once(100));
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      _exit(runs_each_job_once(100) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
   }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
 }
 
 }  // namespace
