@@ -13,6 +13,7 @@
 
 #include "base/tensor.h"
 #include "cpu/crew.h"
+#include "cpu/forks.h"
 
 namespace kiln::cpu {
 namespace {
@@ -54,8 +55,11 @@ void forget_crews() {
 
 /// A child process would wait for ever for threads that fork did not copy. So it forgets ours, and OpenMP's are let go
 /// first: another user of them, such as PyTorch, may have started them.
-[[maybe_unused]] const int kRegistered =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, forget_crews);
+void release_openmp_threads() {
+  if (!may_have_lost_openmp_threads()) omp_pause_resource_all(omp_pause_soft);
+}
+
+[[maybe_unused]] const int kRegistered = pthread_atfork(release_openmp_threads, nullptr, forget_crews);
 
 }  // namespace
 
@@ -70,8 +74,8 @@ int usable_cores() {
 ThreadScope::ThreadScope(int threads, Helpers helpers)
     : previous_threads_(std::exchange(allowed_threads, threads)),
       previous_openmp_threads_(omp_get_max_threads()),
-      previous_helpers_(std::exchange(allowed_helpers, helpers)) {
-  omp_set_num_threads(threads);
+      previous_helpers_(std::exchange(allowed_helpers, may_have_lost_openmp_threads() ? Helpers::Own : helpers)) {
+  omp_set_num_threads(may_have_lost_openmp_threads() ? 1 : threads);
 }
 
 ThreadScope::~ThreadScope() {

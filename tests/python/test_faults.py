@@ -130,6 +130,25 @@ def test_the_child_of_a_fork_works_on_the_cpu(save_model, device):
     assert printed == "works\n" if device == "cpu" else "Start it with spawn" in printed
 
 
+@pytest.mark.parametrize("is_loaded_first", [True, False])
+def test_a_fork_from_another_user_of_openmp(save_model, cpu, is_loaded_first):
+    script = f"""
+        import ctypes, os, signal, sys, numpy as np
+        if {is_loaded_first}:
+            import tensorkiln
+        ctypes.CDLL("libgomp.so.1").GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+        if os.fork() == 0:
+            signal.alarm(60)
+            import tensorkiln
+            engine = tensorkiln.compile(sys.argv[1], "cpu", threads=2)
+            print(engine.steps[0].method, engine.run({{"x": np.ones((2, 16, 64, 64), "f")}})["y"].max())
+        else:
+            assert os.wait()[1] == 0
+    """
+    model = save_model("m (float[n, 16, h, w] x) => (y) { y = ConvTranspose(x, f) }", f=np.ones((16, 16, 4, 4), "f"))
+    assert run_script(script, model).stdout == "onednn 256.0\n"
+
+
 def test_a_fork_during_a_call_gives_an_error_and_no_hang(save_model, cpu):
     script = """
     class Cancel(threading.Event):

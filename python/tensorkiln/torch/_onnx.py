@@ -42,6 +42,7 @@ class Refusal(Exception):
 
 @functools.cache
 def _registry() -> Any:
+    _registration.logger.addFilter(lambda record: "torchvision is not installed" not in record.getMessage())
     return _registration.ONNXRegistry.from_torchlib(opset_version=20)  # The first with Gelu.
 
 
