@@ -141,12 +141,12 @@ def test_a_fork_from_another_user_of_openmp(save_model, cpu, is_loaded_first):
             signal.alarm(60)
             import tensorkiln
             engine = tensorkiln.compile(sys.argv[1], "cpu", threads=2)
-            print(engine.steps[0].method, engine.run({{"x": np.ones((2, 16, 64, 64), "f")}})["y"].max())
+            print("onednn" in str(engine.steps), engine.run({{"x": np.ones((256, 256), "f")}})["y"].max())
         else:
             assert os.wait()[1] == 0
     """
-    model = save_model("m (float[n, 16, h, w] x) => (y) { y = ConvTranspose(x, f) }", f=np.ones((16, 16, 4, 4), "f"))
-    assert run_script(script, model).stdout == "onednn 256.0\n"
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "SSE41"}  # Then every product is oneDNN's, on OpenMP's threads.
+    assert run_script(script, save_model(WIDE, w=ONES), env=environment).stdout == "True 256.0\n"
 
 
 def test_a_fork_during_a_call_gives_an_error_and_no_hang(save_model, cpu):
