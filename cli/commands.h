@@ -25,6 +25,7 @@ struct Settings {
   int threads = 0;
   int64_t memory_limit = 0;
   bool ignore_padding = false;
+  bool ignore_stored_code = false;
   std::optional<std::string> cache_dir;
 
   // Low precision.

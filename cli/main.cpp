@@ -43,6 +43,7 @@ CLI::App& add_command(CLI::App& app, Settings& settings, const char* name, void 
                                                      "Tune for NAME=8x128, or NAME=MINIMUM:OPTIMUM:MAXIMUM; repeatable")
       ->allow_extra_args(false);
   command.add_flag("--ignore-padding", settings.ignore_padding, "Outputs at masked tokens are not wanted");
+  command.add_flag("--ignore-stored-code", settings.ignore_stored_code, "Run no kernel that an engine file holds");
   command.add_option("--memory-limit", settings.memory_limit, "On working memory, such as 512MiB")
       ->transform(CLI::AsSizeValue(true).description(""));
   command.add_option("-t,--threads", settings.threads, "For the CPU; by default every core");

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 namespace kiln::cli {
 namespace {
@@ -34,6 +34,21 @@ kiln_dtype parse_dtype(std::string_view description) {
     if (dtype != KILN_BFLOAT16 && description.size() == 3 && description.substr(1) == type_code(dtype)) return dtype;
   }
   throw Error(fmt::format("its elements, '{}', are not booleans, integers or floats", description));
+}
+
+/// "2, 3" or "2,". Python 2 wrote "2L".
+std::vector<int64_t> parse_shape(std::string_view text) {
+  constexpr size_t kHighestRank = 64;
+  std::vector<int64_t> shape;
+  const auto skip = [&](std::string_view letters) {
+    text.remove_prefix(std::min(text.find_first_not_of(letters), text.size()));
+  };
+  for (skip(" "); !text.empty(); skip("L, ")) {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
+    if (error != std::errc() || shape.back() < 0 || shape.size() > kHighestRank) throw Error("its shape is not valid");
+    text = {end, text.end()};
+  }
+  return shape;
 }
 
 std::string read_header(std::istream& file, uintmax_t file_bytes) {
@@ -97,11 +112,10 @@ HostArray read_npy(const std::string& path) try {
   HostArray array{{}, parse_dtype(description)};
 
   const size_t width = kiln_dtype_size(array.dtype);
+  array.shape = parse_shape(field(header, "shape", '(', ')'));
   uintmax_t bytes = width;
-  std::istringstream sizes{std::string(field(header, "shape", '(', ')'))};
-  for (int64_t size = 0; sizes >> size; sizes.ignore()) {
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) throw Error("its shape is not valid");
-    array.shape.push_back(size);
+  for (const int64_t size : array.shape) {
+    if (__builtin_mul_overflow(bytes, size, &bytes)) throw Error("its shape is too large");
   }
   if (bytes != file_bytes - file.tellg()) throw Error("its length does not match its shape");
   array.bytes.resize(bytes);
@@ -111,6 +125,9 @@ HostArray read_npy(const std::string& path) try {
     for (char* element = array.bytes.data(); element < array.bytes.data() + bytes; element += width)
       std::reverse(element, element + width);
   }
+  if (array.dtype == KILN_BOOL)
+    std::ranges::replace_if(
+        array.bytes, [](char byte) { return byte != 0; }, 1);
   if (field(header, "fortran_order", ':', 'e').ends_with("Tru")) array.bytes = to_row_major(array);
   return array;
 } catch (const Error& error) {

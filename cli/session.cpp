@@ -79,7 +79,8 @@ Engine open_engine(const Settings& settings, const std::vector<Array>& calibrati
                   .log = print_log,
                   .log_user = &least,
                   .ignore_padding = settings.ignore_padding ? 1 : 0,
-                  .memory_limit = settings.memory_limit};
+                  .memory_limit = settings.memory_limit,
+                  .ignore_stored_code = settings.ignore_stored_code ? 1 : 0};
   PrecisionOptions precision(settings, options);  // NOLINT(misc-const-correctness): its stream of samples changes it.
   if (!settings.signature.empty()) options.signature = settings.signature.c_str();
   if (!settings.tags.empty()) options.tags = settings.tags.c_str();

@@ -59,6 +59,7 @@ PythonOptions::PythonOptions(nb::dict keywords) : keywords_(std::move(keywords))
   options_.strategy = text("strategy");
   options_.strict = value<bool>("strict") ? 1 : 0;
   options_.ignore_padding = value<bool>("ignore_padding") ? 1 : 0;
+  options_.ignore_stored_code = value<bool>("ignore_stored_code") ? 1 : 0;
   options_.signature = text("signature");
   options_.tags = text("tags");
   options_.threads = value<int32_t>("threads");

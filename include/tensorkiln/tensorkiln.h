@@ -162,6 +162,7 @@ typedef struct kiln_options {
   int32_t (*next_sample)(void* user, kiln_sample* sample);
   void* next_sample_user;
   kiln_cancellation cancellation; /* Of this build. It is not kept. */
+  int32_t ignore_stored_code;     /* Whether to make kernels afresh, and run none that an engine file holds. */
 } kiln_options;
 
 /* Builds an engine from an ONNX, Paddle or TensorFlow model or an engine file. `options` may be NULL. */

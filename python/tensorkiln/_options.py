@@ -50,6 +50,8 @@ class Options(TypedDict, total=False):
     """Whether to refuse shapes that are outside every profile."""
     ignore_padding: bool | None
     """Whether outputs are unwanted at the tokens that attention masks, so that an encoder may skip them."""
+    ignore_stored_code: bool | None
+    """Whether to make kernels afresh, and run none that an engine file holds."""
     signature: str | None
     """Of a SavedModel. By default the one that serves."""
     tags: str | None
@@ -139,6 +141,7 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "shapes": (_shapes, "is {input: sizes}, where each size is a name, a number or None"),
     "strict": (bool, "is True or False"),
     "ignore_padding": (bool, "is True or False"),
+    "ignore_stored_code": (bool, "is True or False"),
     "signature": (str, "is text"),
     "tags": (str, "is text"),
     "threads": (_count(31), "must be a positive integer"),

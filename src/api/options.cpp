@@ -70,6 +70,7 @@ EngineOptions to_options(const kiln_options* chosen) {
   if (given.strategy != nullptr) options.strategy = given.strategy;
   options.strict = given.strict != 0;
   options.ignore_padding = given.ignore_padding != 0;
+  options.ignore_stored_code = given.ignore_stored_code != 0;
   if (given.signature != nullptr) options.signature = given.signature;
   if (given.tags != nullptr) options.tags = given.tags;
   for (const char* pin : required_list(given.keep_fp32, given.keep_fp32_count, "keep_fp32"))

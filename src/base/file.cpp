@@ -36,7 +36,9 @@ bool write_pieces(std::span<const std::string_view> pieces, std::FILE* file) {
 }  // namespace
 
 MappedFile::MappedFile(const std::string& path) {
-  const File file(std::fopen(path.c_str(), "rbe"));
+  // Opening a pipe would otherwise wait for a writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const File file(descriptor < 0 ? nullptr : fdopen(descriptor, "rb"));
   struct stat status {};
   if (!file || fstat(fileno(file.get()), &status) != 0) fail_with_errno("read", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a file", path);

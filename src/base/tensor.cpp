@@ -2,10 +2,13 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 
+#include "base/convert.h"
 #include "base/error.h"
 #include "base/host_memory.h"
+#include "base/limits.h"
 
 namespace kiln {
 namespace {
@@ -17,7 +20,7 @@ Tensor converted(DType dtype, Integers shape, std::span<const Source> values) {
     fail("{} values do not fill the shape {}", values.size(), bracketed(tensor.shape()));
   }
   dispatch(dtype, [&]<typename T>(T) {
-    for (size_t index = 0; index < values.size(); ++index) tensor.data<T>()[index] = static_cast<T>(values[index]);
+    for (size_t index = 0; index < values.size(); ++index) tensor.data<T>()[index] = convert_element<T>(values[index]);
   });
   return tensor;
 }
@@ -25,14 +28,15 @@ Tensor converted(DType dtype, Integers shape, std::span<const Source> values) {
 }  // namespace
 
 int64_t element_count(std::span<const int64_t> shape) {
-  constexpr int64_t kMostElements = int64_t{1} << 56;  // Leaves room to count bytes.
-  int64_t count = 1;
+  int64_t room = 1;  // An empty tensor has strides too.
+  bool is_empty = false;
   for (const int64_t size : shape) {
-    if (size < 0 || __builtin_mul_overflow(count, size, &count) || count > kMostElements) {
+    is_empty = is_empty || size == 0;
+    if (size < 0 || __builtin_mul_overflow(room, std::max<int64_t>(size, 1), &room) || room > kMostElements) {
       fail("the shape {} is negative or too large", bracketed(shape));
     }
   }
-  return count;
+  return is_empty ? 0 : room;
 }
 
 Integers dense_strides(std::span<const int64_t> shape) {
@@ -69,7 +73,7 @@ Tensor Tensor::from_reals(DType dtype, Integers shape, std::span<const double> v
 }
 
 int64_t Tensor::integer(int64_t index) const {
-  return dispatch(dtype_, [&]<typename T>(T) { return static_cast<int64_t>(data<T>()[index]); });
+  return dispatch(dtype_, [&]<typename T>(T) { return convert_element<int64_t>(data<T>()[index]); });
 }
 
 double Tensor::real(int64_t index) const {

@@ -93,6 +93,7 @@ Engine::Engine(const std::string& path, bool is_engine_file, Facilities faciliti
     : facilities_(std::move(facilities)) {
   if (is_engine_file) {
     for (EngineFile& file : with_alternatives(EngineFile::read(path))) {
+      if (facilities_.options.ignore_stored_code) file.cache.clear();
       if (file.options.erase(kUnbuilt) == 0 || !file.profiles.empty() || !facilities_.options.profiles.empty()) {
         add_variant(std::move(file));
         continue;

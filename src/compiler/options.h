@@ -38,6 +38,7 @@ struct EngineOptions {
   int threads = 0;
   int64_t memory_limit = 0;  ///< On the working memory of all runs together. Zero for none.
   Allocator allocator;       ///< If empty, the back end's own.
+  bool ignore_stored_code = false;
   /// With no value, the default folder. Empty text for none.
   std::optional<std::string> cache_folder;
   Log log = [](Severity, const std::string&) {};

@@ -3,30 +3,13 @@
 #pragma once
 
 #include <cmath>
-#include <limits>
 #include <type_traits>
 
+#include "base/convert.h"
 #include "base/scalar.h"
 #include "eval/elementwise.h"
 
 namespace kiln::loops {
-
-template <typename To, typename From>
-To convert(From x) {
-  if constexpr (std::is_class_v<From>) {
-    return convert<To>(static_cast<float>(x));
-  } else if constexpr (std::is_class_v<To>) {
-    return To(static_cast<float>(x));
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
-    using Limits = std::numeric_limits<To>;
-    // The largest integer may round up, to a float that does not fit.
-    constexpr auto kLow = static_cast<From>(Limits::min()), kHigh = static_cast<From>(Limits::max());
-    const From held = x < kLow ? kLow : x < kHigh ? x : 0;
-    return x >= kHigh ? Limits::max() : static_cast<To>(held);
-  } else {
-    return static_cast<To>(x);
-  }
-}
 
 /// Compilers vectorise loads and stores of bytes more readily than those of bools.
 template <typename T>
@@ -68,14 +51,14 @@ void map_scaled(void* result, const void* x, const void* scale, const void* zero
 
 template <typename To>
 To quantize(float x, float scale, float zero) {
-  return convert<To>((std::is_integral_v<To> ? std::nearbyint(x / scale) : x / scale) + zero);
+  return convert_element<To>((std::is_integral_v<To> ? std::nearbyint(x / scale) : x / scale) + zero);
 }
 
 inline float dequantize(float level, float scale, float zero) { return (level - zero) * scale; }
 
 template <typename To, typename From>
 struct Convert {
-  To operator()(From x) const { return convert<To>(x); }
+  To operator()(From x) const { return convert_element<To>(x); }
 };
 
 template <typename Compiler, typename T>

@@ -10,6 +10,7 @@
 #include "eval/accumulation.h"
 #include "eval/control.h"
 #include "eval/elementwise.h"
+#include "eval/folding_limit.h"
 #include "eval/movement.h"
 #include "eval/selection.h"
 #include "eval/strided.h"
@@ -173,6 +174,7 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
 }
 
 Tensor evaluate_constant(Value value) {
+  check_folding(dependencies_of({&value, 1}));
   Bindings none;
   return compute({&value, 1}, {}, {}, none).front();
 }

@@ -3,21 +3,26 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace kiln {
 
 bool Blockers::attempt(const std::string& place, const std::function<void()>& action) {
+  Allowance::spend();
   try {
     action();
     return true;
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    auto same = std::ranges::find(blockers_, std::string_view(error.what()), &Blocker::reason);
-    if (same == blockers_.end()) same = blockers_.insert(same, {error.what()});
-    if (std::ranges::count(same->places, place) == 0) same->places.push_back(place);
+    // The standard library's own words for an axis or an entry that is not there would mean nothing.
+    const bool is_malformed = dynamic_cast<const std::logic_error*>(&error) != nullptr;
+    const std::string reason = is_malformed ? "the ranks, lengths or values of its arguments do not fit" : error.what();
+    const auto [position, is_new] = positions_.emplace(reason, blockers_.size());
+    Blocker& same = is_new ? blockers_.emplace_back(Blocker{reason}) : blockers_[position->second];
+    if (reported_.emplace(position->second, place).second) same.places.push_back(place);
     if (const auto* unhinted = dynamic_cast<const Unhinted*>(&error)) {
-      same->lacks_hints = true;
+      same.lacks_hints = true;
       for (const auto& [input, need] : unhinted->needs) needs_[input] = std::max(needs_[input], need);
     }
     return false;

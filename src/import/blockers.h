@@ -28,6 +28,8 @@ class Blockers {
   };
 
   std::vector<Blocker> blockers_;
+  std::map<std::string, size_t> positions_;  ///< Among those, by reason.
+  std::set<std::pair<size_t, std::string>> reported_;
   Needs needs_;
   std::vector<std::pair<std::string, Type>> outputs_;
 };

@@ -1,6 +1,7 @@
 #include "import/symbols.h"
 
 #include <charconv>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/arithmetic.h"
@@ -19,9 +20,12 @@ bool is_placeholder(std::string_view name) { return name.empty() || name == "?" 
 }  // namespace
 
 std::string take_name(const std::string& wanted, std::set<std::string>& taken) {
-  std::string name = wanted;
-  for (int number = 2; !taken.insert(name).second; ++number) name = format("{}_{}", wanted, number);
-  return name;
+  const auto numbered = [&](int64_t number) { return number == 1 ? wanted : format("{}_{}", wanted, number); };
+  // A search by halves, since thousands may want one name. `used` is always taken or 0, and `free` never is.
+  int64_t used = 0, free = 1;
+  while (taken.contains(numbered(free))) used = std::exchange(free, 2 * free);
+  while (free - used > 1) (taken.contains(numbered((used + free) / 2)) ? used : free) = (used + free) / 2;
+  return *taken.insert(numbered(free)).first;
 }
 
 InputAxis usually(std::string_view input, size_t axis, int64_t size) {

@@ -57,11 +57,15 @@ std::vector<Type> control_types(Op op, const Values& inputs, const Attributes& a
     check_alike(types_of(inputs), types_of(subgraph->inputs()), "operands");
     if (op == Op::If) check_alike(types_of(subgraph->output_values()), results, "branch's results");
   }
+  if (op == Op::If || op == Op::Loop) {
+    const std::string_view name = op == Op::If ? "condition" : "trips";
+    if (attributes.sizes(name).size() != 1) fail("the attribute \"{}\" must be one size", name);
+  }
   if (op == Op::Loop) check_loop(inputs, attributes.integer("carried"), *subgraphs[0], results);
   if (op == Op::ReadSize) {
     const int64_t position = attributes.integer("position");
     if (inputs.size() != 1 || is_float(inputs[0].dtype()) || position < 0 || position >= inputs[0].count().constant() ||
-        attributes.sizes("sets").size() != 1) {
+        attributes.sizes("sets").size() != 1 || results != std::vector<Type>{{DType::I64, {}}}) {
       fail("read_size sets one symbol to one element of its integer operand");
     }
   }
@@ -82,7 +86,9 @@ void bind_result(const Node& node, int index, std::span<const int64_t> shape, Bi
   const Shape& sets = node.attributes().sizes("sets");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Size& size = node.output(index).shape()[axis];
-    if (std::ranges::count(sets, size) > 0) sizes[*size.symbol_name()] = {shape[axis], shape[axis]};
+    if (std::ranges::count(sets, size) == 0) continue;
+    if (!size.range().contains(shape[axis])) fail("{}: the size {} is out of range", node.origin(), shape[axis]);
+    sizes[*size.symbol_name()] = {shape[axis], shape[axis]};
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/cancellation.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/control.h"
 #include "ir/infer.h"
 
@@ -64,6 +65,15 @@ std::string complaint(const Requirement& requirement, const Bindings& bindings) 
   return text;
 }
 
+void check_limits(const Type& type) {
+  if (std::ssize(type.shape) > kHighestRank) {
+    fail("a tensor has {} axes, and the limit is {}", type.shape.size(), kHighestRank);
+  }
+  double least = 1;
+  for (const Size& size : type.shape) least *= static_cast<double>(std::max<int64_t>(size.range().low, 1));
+  if (least > kMostElements) fail("{} is too large: a tensor may have {} elements", type, kMostElements);
+}
+
 std::string requirement_key(const Size& left, Relation relation, const Size& right) {
   return format("{};{};{}", left, static_cast<int>(relation), right);
 }
@@ -101,10 +111,12 @@ void Requirement::check(const Bindings& bindings) const {
 
 Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<const Graph> body, Subgraphs subgraphs) {
   stop_if_cancelled();  // Every importer and pass comes by here.
+  Allowance::spend();
   std::string key = key_of(op, inputs, attributes);
   if (const auto equal = by_key_.find(key); equal != by_key_.end()) return *equal->second;
   std::vector<Type> types = class_of(op) == OpClass::Control ? control_types(op, inputs, attributes, subgraphs)
                                                              : infer_types(*this, op, inputs, attributes, body.get());
+  for (const Type& type : types) check_limits(type);
 
   auto owned = std::make_unique<Node>();
   Node& node = *owned;

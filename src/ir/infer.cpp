@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/recurrence.h"
 
 namespace kiln {
@@ -48,6 +49,14 @@ class Inference {
     }
   }
 
+  /// What a composite's attributes and operands say that it gives, whatever its body does.
+  void check_composite(Value result) {
+    if (inputs_.size() <= 4) arithmetic_dtype();
+    if (op_ == Op::Softmax) axis(attributes_.integer("axis"));
+    if (op_ == Op::Normalize) sorted_axes();
+    require_type(result, op_ == Op::Attention ? attention() : x().type());
+  }
+
  private:
   Value x() const { return inputs_.at(0); }
 
@@ -60,6 +69,11 @@ class Inference {
   static const List& per_axis(const List& list, int rank) {
     if (std::ssize(list) != rank) fail("{} should have {} entries", bracketed(list), rank);
     return list;
+  }
+
+  static void check_magnitude(const Size& size, int64_t limit, std::string_view role) {
+    const Range range = size.range();
+    if (range.low > limit || range.high < -limit) fail("{} is {}, and the limit is {}", role, size, limit);
   }
 
   DType common_dtype(size_t first = 0) const {
@@ -171,7 +185,10 @@ class Inference {
     const Shape& before = per_axis(attributes_.sizes("before"), x().rank());
     const Shape& after = per_axis(attributes_.sizes("after"), x().rank());
     Shape shape = x().shape();
-    for (int index = 0; index < x().rank(); ++index) shape[index] = before[index] + shape[index] + after[index];
+    for (int index = 0; index < x().rank(); ++index) {
+      check_magnitude(before[index], kMostElements, "padding");
+      shape[index] = before[index] + shape[index] + after[index];
+    }
     return shape;
   }
 
@@ -210,13 +227,36 @@ class Inference {
 
   Shape reduce() const {
     check_combine({Op::Add, Op::Multiply, Op::Minimum, Op::Maximum});
+    Shape shape = x().shape();
+    for (const int64_t reduced : sorted_axes()) shape[reduced] = 1;
+    return shape;
+  }
+
+  const Integers& sorted_axes() const {
     const Integers& axes = attributes_.integers("axes");
     if (std::adjacent_find(axes.begin(), axes.end(), std::greater_equal()) != axes.end()) {
       fail("the axes {} are not sorted and distinct", bracketed(axes));
     }
-    Shape shape = x().shape();
-    for (const int64_t reduced : axes) shape[axis(reduced)] = 1;
-    return shape;
+    for (const int64_t each : axes) axis(each);
+    return axes;
+  }
+
+  Type attention() {
+    if (inputs_.size() < 3) fail("attention cannot take {} inputs", inputs_.size());
+    const Shape &query = per_axis(x().shape(), 4), &key = per_axis(inputs_[1].shape(), 4);
+    const Size& width = per_axis(inputs_[2].shape(), 4)[3];
+    require_type(inputs_[1], {x().dtype(), {query[0], key[1], key[2], query[3]}});
+    require_type(inputs_[2], {x().dtype(), {query[0], key[1], inputs_[2].size(2), width}});
+    for (const Size& shared : {key[2], inputs_[2].size(2)}) {
+      agree(shared * floor_divide(query[2], shared), query[2], "whole groups make {} heads, but the query has {}");
+    }
+    if (inputs_.size() > 3) {
+      const Shape &bias = per_axis(inputs_[3].shape(), 4), scores{query[0], query[2], query[1], key[1]};
+      for (size_t index = 0; index < bias.size(); ++index) {
+        if (bias[index] != 1) agree(bias[index], scores[index], "the bias has the size {} where the scores have {}");
+      }
+    }
+    return {x().dtype(), {query[0], query[1], query[2], width}};
   }
 
   Shape matmul() {
@@ -245,6 +285,9 @@ class Inference {
       if (std::min({stride, dilation, taps}) < 1) fail("strides, dilations and window sizes must be positive");
       const Size reach = Size(taps - 1) * dilation + 1;
       const Size padding = per_axis(window.before, rank)[index] + per_axis(window.after, rank)[index];
+      for (const Size& each : {reach, Size(stride), Size(dilation), window.before[index], window.after[index]}) {
+        check_magnitude(each, kWidestWindow, "a window's span, stride or padding");
+      }
       Size& size = shape[index + 1];
       if (op_ == Op::ConvTranspose) {
         size = (size - 1) * stride + reach - padding;
@@ -399,13 +442,20 @@ std::vector<Type> composite_types(Graph& graph, Op op, const Values& inputs, con
     if ((outer.dtype != inner.dtype && !stored_narrow) || outer.shape.size() != inner.shape.size()) {
       fail("{} is given {} where its body takes {}", op, outer, inner);
     }
+    for (size_t axis = 0; op != Op::Fused && axis < outer.shape.size(); ++axis) {
+      graph.require(outer.shape[axis], Relation::Equal, inner.shape[axis], "an operand has the size {}, not {}");
+    }
   }
   for (const Requirement& requirement : body.requirements()) {
     graph.require(requirement.left, requirement.relation, requirement.right, requirement.message);
   }
   std::vector<Type> types;
   for (const Value output : body.output_values()) types.push_back(output.type());
-  if (op != Op::Fused) return types;
+  if (op != Op::Fused) {
+    if (types.size() != 1) fail("{} cannot have {} results", op, types.size());
+    Inference(graph, op, inputs, attributes).check_composite(body.outputs().front().value);
+    return types;
+  }
   for (const int64_t index : attributes.integers("narrow")) {
     if (index < 0 || index >= std::ssize(types) || types[index].dtype != DType::F32)
       fail("only f32 outputs are narrowed");

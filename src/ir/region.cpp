@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/operations.h"
 
 namespace kiln {
 
@@ -36,25 +37,6 @@ std::string Region::summary() const {
   return ops.empty() ? "copy" : join(ops, " ");
 }
 
-Size Region::operations() const {
-  if (anchor_ == nullptr) return 0;
-  const Size results = anchor_->output().count();
-  const auto filter_depth = [&] { return product(std::span(anchor_->input(1).shape()).subspan(1)); };
-  switch (anchor_->op()) {
-    case Op::MatMul: return results * anchor_->input(0).size(-1) * 2;
-    case Op::Recur: return anchor_->input(0).count() * anchor_->output().size(3) * 2;
-    case Op::Conv: return results * filter_depth() * 2;
-    case Op::ConvTranspose: {
-      const Shape& input = anchor_->input(0).shape();
-      return product(std::span(input).first(input.size() - 1)) * anchor_->input(1).count() * 2;
-    }
-    case Op::Attention: {
-      const bool is_packed = anchor_->inputs().size() > 4;
-      const Size keys = is_packed ? anchor_->attributes().sizes("longest")[1] : anchor_->input(1).size(1);
-      return (anchor_->input(0).count() + results) * keys * 2;
-    }
-    default: return 0;
-  }
-}
+Size Region::operations() const { return anchor_ == nullptr ? 0 : operations_of(*anchor_); }
 
 }  // namespace kiln

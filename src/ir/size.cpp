@@ -5,12 +5,26 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace kiln {
 namespace {
 
 using Limits = std::numeric_limits<int64_t>;
 __extension__ using Wide = __int128;
+
+constexpr size_t kMostFactors = 4096;
+constexpr size_t kLongestText = 1 << 20;
+
+[[noreturn]] void fail_as_too_complex() {
+  fail("the formula for a size is too long or too deep. Give the model's inputs fixed shapes");
+}
+
+int depth_of(std::string_view text) {
+  int depth = 0, deepest = 0;
+  for (const char letter : text) deepest = std::max(deepest, depth += letter == '(' ? 1 : letter == ')' ? -1 : 0);
+  return deepest;
+}
 
 int64_t saturate(Wide value) { return static_cast<int64_t>(std::clamp<Wide>(value, Limits::min(), Limits::max())); }
 
@@ -86,6 +100,7 @@ Size Size::from_atom(Atom atom) {
     atom.range = combine_ranges(atom.kind, atom.left.range(), atom.right.range());
   }
   if (atom.range.low == atom.range.high) return atom.range.low;
+  if (depth_of(atom.text) > kDeepestSize) fail_as_too_complex();
   return from_terms({{1, {std::make_shared<const Atom>(std::move(atom))}}});
 }
 
@@ -102,6 +117,13 @@ Size Size::from_terms(std::vector<Term> terms, int64_t constant) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  size_t factors = 0, letters = 0;
+  for (const Term& term : merged) {
+    factors += term.factors.size();
+    for (const auto& factor : term.factors) letters += factor->text.size();
+    checked(-Wide{term.coefficient});  // So that it has a magnitude.
+  }
+  if (factors > kMostFactors || letters > kLongestText) fail_as_too_complex();
   Size size(constant);
   if (!merged.empty()) size.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
   return size;
@@ -192,6 +214,7 @@ Size operator+(const Size& a, const Size& b) {
 
 Size operator*(const Size& a, const Size& b) {
   if (a.is_constant() && b.is_constant()) return checked(Wide{a.constant_} * b.constant_);
+  if (a.terms().size() * b.terms().size() > kMostFactors) fail_as_too_complex();
   std::vector<Term> terms;
   for (const Term& left : all_terms(a)) {
     for (const Term& right : all_terms(b)) {
@@ -218,7 +241,7 @@ std::optional<Size> divide_exactly(const Size& a, const Size& b) {
     Term step{checked(Wide{first.coefficient} / divisor.coefficient), {}};
     std::set_difference(first.factors.begin(), first.factors.end(), divisor.factors.begin(), divisor.factors.end(),
                         std::back_inserter(step.factors), atom_before);
-    if (step.coefficient * divisor.coefficient != first.coefficient ||
+    if (Wide{step.coefficient} * divisor.coefficient != first.coefficient ||
         step.factors.size() + divisor.factors.size() != first.factors.size()) {
       return std::nullopt;
     }

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/text.h"
 
 namespace kiln {
@@ -120,7 +121,7 @@ class Parser : public Scanner {
 
   /// Reads up to a closing brace or the end of the text.
   std::unique_ptr<Graph> read_graph(int depth = 0) {
-    check_depth(depth);
+    check_depth(depth, kDeepestSubgraph + kDeepestBody);
     auto graph = std::make_unique<Graph>();
     Names names;
     while (next_statement() && peek() != '}') {
@@ -144,16 +145,25 @@ class Parser : public Scanner {
  private:
   using Names = std::unordered_map<std::string, Value>;
 
-  static void check_depth(int depth) {
-    if (depth > 500) fail("the nesting is too deep");
+  static constexpr int kDeepestBody = 4;
+
+  static void check_depth(int depth, int limit) {
+    if (depth > limit) fail("the nesting is too deep");
   }
 
   void read_symbol() {
     const std::string name = word();
     expect("in");
     const Integers ends = read_integers("[]");
-    if (ends.size() != 2 || ends[0] > ends[1]) fail("a range is [low, high]");
-    symbols_[name] = {ends[0], ends[1]};
+    if (ends.size() != 2 || ends[0] > ends[1] || ends[0] < -Size::kLargest || ends[1] > Size::kLargest) {
+      fail("a range is [low, high], within {} of zero", Size::kLargest);
+    }
+    note_symbol(name, {ends[0], ends[1]});
+  }
+
+  /// What is proved of a symbol in one place must hold in all.
+  void note_symbol(const std::string& name, Range range) {
+    if (symbols_.emplace(name, range).first->second != range) fail("{} has two ranges", name);
   }
 
   void read_requirement(Graph& graph) {
@@ -235,7 +245,7 @@ class Parser : public Scanner {
     const bool needs_body = class_of(op) == OpClass::Composite && !body && resolver_.composite;
     Values results = needs_body ? Values{resolver_.composite(op, operands, attributes)}
                                 : graph.add(op, std::move(operands), attributes, std::move(body), subgraphs).outputs();
-    if (op == Op::NonZero) symbols_.emplace(attributes.text("symbol"), results[0].size(0).range());
+    if (op == Op::NonZero) note_symbol(attributes.text("symbol"), results[0].size(0).range());
     for (size_t index = 0; index < std::min(types.size(), results.size()); ++index) {
       if (!agrees(types[index], results[index].type()))
         fail("{} gives {}, not {}", op, results[index].type(), types[index]);
@@ -302,7 +312,7 @@ class Parser : public Scanner {
   }
 
   Size read_size(int depth = 0) {
-    check_depth(depth);
+    check_depth(depth, kDeepestSize);
     Size sum = 0;
     bool negative = accept("-");
     do {
@@ -324,10 +334,7 @@ class Parser : public Scanner {
 
   Size read_atom(int depth) {
     const std::string name = word();
-    if (peek() != '(') {
-      const auto declared = symbols_.find(name);
-      return declared == symbols_.end() ? Size::symbol(name) : Size::symbol(name, declared->second);
-    }
+    if (peek() != '(') return Size::symbol(name, symbols_.emplace(name, Range{0, Size::kLargest}).first->second);
     Shape pair;
     list("()", [&] { pair.push_back(read_size(depth + 1)); });
     if (pair.size() != 2) fail("{} takes two sizes", name);

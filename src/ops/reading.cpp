@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "eval/interpreter.h"
 #include "ir/control.h"
 #include "ops/builder_folding.h"
@@ -58,14 +59,17 @@ std::optional<Element> source_of(const Element& element) {
 }
 
 /// The element as a scalar, if it follows from constants and shapes although its neighbours do not.
-Value known_element(const Element& element, int steps) {
+Value known_element(Element element, int steps) {
+  const DType dtype = element.list.dtype();
   const auto& [list, position] = element;
-  if (list.is_constant() || list.op() == Op::Sizes) {
-    return gather(reshape(list, {list.count()}), scalar(list.graph(), static_cast<double>(position), DType::I64), 0);
+  while (!list.is_constant()) {
+    const std::optional<Element> source = source_of(element);
+    if (!source) break;
+    element = *source;
   }
-  if (const std::optional<Element> source = source_of(element)) {
-    const Value known = known_element(*source, steps);
-    return known ? cast(known, list.dtype()) : known;
+  if (list.is_constant() || list.op() == Op::Sizes) {
+    const Value place = scalar(list.graph(), static_cast<double>(position), DType::I64);
+    return cast(gather(reshape(list, {list.count()}), place, 0), dtype);
   }
   if (steps == 0 || class_of(list.op()) != OpClass::Elementwise) return {};
   Values operands;
@@ -73,7 +77,7 @@ Value known_element(const Element& element, int steps) {
     if (operand.count() != 1 && operand.count() != list.count()) return {};
     if (!operands.emplace_back(known_element({operand, operand.count() == 1 ? 0 : position}, steps - 1))) return {};
   }
-  return remake(list.producer(), operands);
+  return cast(remake(list.producer(), operands), dtype);
 }
 
 Size read_element(Element element) {
@@ -90,6 +94,7 @@ Shape read_sizes(Value list) {
   if (is_float(list.dtype())) fail("sizes must be integers, not {}", list.dtype());
   if (std::optional<Shape> known = known_sizes(list)) return *std::move(known);
   if (list.is_constant()) {
+    Allowance::spend(list.count().constant());
     const Tensor elements = evaluate_constant(cast(list, DType::I64));
     return to_shape({elements.data<int64_t>(), static_cast<size_t>(elements.count())});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/control.h"
 #include "ops/control.h"
 
@@ -22,6 +23,9 @@ Values captured_inputs(const Graph& subgraph) {
 }  // namespace
 
 std::shared_ptr<Graph> open_subgraph(Graph& outer, char letter) {
+  int depth = 1;
+  for (const Graph* around = &outer; around->outer() != nullptr; around = around->outer()) ++depth;
+  if (depth > kDeepestSubgraph) fail("branches and loops nest more than {} deep", kDeepestSubgraph);
   auto subgraph = std::make_shared<Graph>(format("{}{}{}", outer.scope(), outer.next_id(), letter), &outer);
   subgraph->set_origin(outer.origin());
   return subgraph;

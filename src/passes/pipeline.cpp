@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include "eval/folding_limit.h"
 #include "passes/canonical.h"
 #include "passes/fusion.h"
 #include "passes/lowering.h"
@@ -44,6 +45,7 @@ void lower(Graph& graph, const Target& target) {
   pack_tokens(graph, counted);
   specialize(graph, counted);
   fuse(graph, counted);
+  check_folding(graph.nodes());
 }
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "runtime/engine_file.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -10,6 +11,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "ir/canonical_check.h"
 #include "ir/text.h"
 
 namespace kiln {
@@ -20,6 +22,8 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::string_view kMagic = "\x89KILN\r\n\x1a";
 constexpr uint64_t kVersion = 1;
 constexpr size_t kAlignment = 64;
+/// Sections may share their contents, but each is read into a copy of its own, unless it is a weight.
+constexpr uint64_t kMostRepeats = 256;
 
 enum class Kind : uint32_t { Graph = 1, Weight = 2, Option = 3, Profile = 4, Cache = 5, Assumption = 6 };
 
@@ -123,26 +127,40 @@ std::vector<Section> sections_of(const EngineFile& file, std::deque<std::string>
   return sections;
 }
 
-/// The sections whose checksums hold. Only the cache may fail that.
+/// The sections whose checksums hold. Only the cache may fail that. All that lies between them must be zeros.
 std::vector<Section> read_sections(std::string_view file, const Header& header) {
   std::string_view rest = file.substr(kMagic.size() + sizeof header);
   std::string_view directory = take_bytes(rest, header.directory_bytes);
   if (checksum_of(directory) != header.directory_checksum) fail("its directory fails its checksum");
   std::vector<Section> sections;
+  std::vector<std::string_view> stored;                       // Each once, in the file's order.
+  std::map<std::pair<uint64_t, uint64_t>, size_t> positions;  // Among those, by offset and length.
+  std::vector<size_t> sources;
+  uint64_t copied = 0;
   while (!directory.empty()) {
     const auto entry = take<Entry>(directory);
-    if (entry.offset % kAlignment != 0) fail("a section is misaligned");
-    rest = file;
-    take_bytes(rest, entry.offset);
-    sections.push_back({entry.kind, take_bytes(directory, entry.name_bytes), take_bytes(rest, entry.bytes),
-                        entry.checksum, entry.alternative});
+    const auto [position, is_new] = positions.emplace(std::pair(entry.offset, entry.bytes), stored.size());
+    if (is_new) {
+      const uint64_t end = file.size() - rest.size();
+      if (entry.offset != end + -end % kAlignment) fail("a section is out of place");
+      if (take_bytes(rest, entry.offset - end).find_first_not_of('\0') != rest.npos) fail("its padding is not blank");
+      stored.push_back(take_bytes(rest, entry.bytes));
+    }
+    copied += entry.kind == Kind::Weight ? 0 : entry.bytes;
+    if (copied / kMostRepeats > file.size()) fail("its sections repeat too often");
+    sections.push_back({entry.kind, take_bytes(directory, entry.name_bytes), stored[position->second], entry.checksum,
+                        entry.alternative});
+    sources.push_back(position->second);
   }
-  run_jobs(std::ssize(sections), [&](int64_t index) {
+  if (!rest.empty()) fail("there is more after its last section");
+  std::vector<uint64_t> sums(stored.size());
+  run_jobs(std::ssize(stored), [&](int64_t index) { sums[index] = checksum_of(stored[index]); });
+  for (size_t index = 0; index < sections.size(); ++index) {
     Section& section = sections[index];
-    if (checksum_of(section.contents) == section.checksum) return;
+    if (sums[sources[index]] == section.checksum) continue;
     if (section.kind != Kind::Cache) fail("its section \"{}\" fails its checksum", section.name);
     section.kind = {};
-  });
+  }
   return sections;
 }
 
@@ -179,10 +197,12 @@ EngineFile EngineFile::read(const std::string& path) {
   }
   rest.remove_prefix(kMagic.size());
   const auto header = take<Header>(rest);
-  if (header.version != kVersion) {
-    fail("{} has format {}, and this release reads format {}. Upgrade tensorkiln", path, header.version, kVersion);
+  if (header.version > kVersion) {
+    fail("{} has format {}, which is newer than this release's format {}. Upgrade tensorkiln", path, header.version,
+         kVersion);
   }
   try {
+    if (header.version == 0) fail("there is no format 0");
     EngineFile whole;
     for (const auto& [kind, name, contents, sum, alternative] : read_sections(mapped.contents(), header)) {
       if (alternative == whole.alternatives.size() + 1) whole.alternatives.emplace_back();
@@ -241,9 +261,16 @@ std::unique_ptr<Graph> EngineFile::graph() const {
     if (found == weights.end() || found->second.bytes != element_count(shape) * byte_size(dtype)) {
       fail("the weight \"{}\" is missing or has the wrong size", name);
     }
-    return Tensor(dtype, shape, found->second.data);
+    Tensor elements(dtype, shape, found->second.data);
+    if (dtype == DType::Bool &&
+        std::ranges::any_of(elements.bytes(), [](std::byte bit) { return bit > std::byte{1}; })) {
+      fail("the weight \"{}\" holds more than 0 and 1", name);
+    }
+    return elements;
   };
-  return parse_graph(graph_text, {weight});
+  std::unique_ptr<Graph> graph = parse_graph(graph_text, {weight});
+  check_canonical(*graph);
+  return graph;
 }
 
 bool is_engine_file(const std::string& path) {

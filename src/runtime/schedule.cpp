@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace kiln {
 
@@ -76,6 +77,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const Bindings& sizes) {
     }
     plan.offsets[slot] = offset;
     plan.bytes = std::max(plan.bytes, offset + bytes[slot]);
+    if (plan.bytes > kMostElements) fail("these shapes need more than {} bytes of working memory", kMostElements);
     placed.insert(
         std::partition_point(placed.begin(), placed.end(), [&](int other) { return plan.offsets[other] < offset; }),
         slot);

@@ -27,6 +27,10 @@ std::optional<Tensor> place_write(const Block::Step& step, size_t index, const I
 
 }  // namespace
 
+void check_room(int64_t room, int64_t needed) {
+  if (room < needed) fail("the graph is damaged: a branch or loop gives a tensor another size than it declares");
+}
+
 /// One stacked result of a loop. Iterations write their rows straight into it.
 class Machine::Rows {
  public:
@@ -159,6 +163,8 @@ Machine::Prepared& Machine::prepare(const Block::Step& step) {
   for (const std::string& symbol : step.stage_symbols) prepared.sizes[symbol] = sizes_.at(symbol);
   bound_counts(step.counts, prepared.sizes);
   for (const Requirement& requirement : step.stage.lowered->requirements()) requirement.check(prepared.sizes);
+  for (const Value input : step.stage.lowered->inputs())
+    prepared.input_counts.push_back(element_count(largest_shape(input.shape(), prepared.sizes)));
   for (const Value output : step.stage.lowered->output_values())
     prepared.output_shapes.push_back(largest_shape(output.shape(), prepared.sizes));
   if (!state.executor) state.executor = step.stage.program->make_executor(allocate_);
@@ -173,7 +179,10 @@ void Machine::run_stage(const Block::Step& step, std::vector<Tensor>& slots, con
   const auto& outputs = step.stage.lowered->outputs();
   bool waits = !step.stage.program->is_asynchronous() || !step.counts.empty() || is_profiling_;
   buffers_.clear();
-  for (const int slot : step.reads) buffers_.push_back(buffer_of(slots[slot]));
+  for (const int slot : step.reads) {
+    check_room(slots[slot].count(), prepared.input_counts[buffers_.size()]);
+    buffers_.push_back(buffer_of(slots[slot]));
+  }
   for (size_t index = 0; index < outputs.size(); ++index) {
     const Value value = outputs[index].value;
     const Integers& shape = prepared.output_shapes[index];
@@ -225,6 +234,7 @@ void Machine::read_size(const Node& node, std::span<const Tensor> operands) {
   const int64_t position = node.attributes().integer("position");
   if (operands.empty())
     return bind_read(node, evaluate(node.input(0).producer(), {}, sizes_).front(), position, sizes_);
+  check_room(operands[0].count(), position + 1);
   bind_read(node, moved_to(kHost, part_of(operands[0], position, {})), 0, sizes_);
 }
 
@@ -271,6 +281,7 @@ std::vector<Tensor> Machine::run_custom(const Block::Step& step, std::vector<Ten
 
 void Machine::copy(const Tensor& to, const Tensor& from) {
   if (to.data() == from.data() || from.count() == 0) return;
+  check_room(to.count(), from.count());
   backend_.enqueue_copy(buffer_of(to), buffer_of(from), from.byte_count(), stream_);
 }
 

@@ -8,6 +8,9 @@
 
 namespace kiln {
 
+/// Fails unless that many elements fit. An engine file may be wrong about the sizes that cross a branch or a loop.
+void check_room(int64_t room, int64_t needed);
+
 /// Runs blocks, one run at a time. Values stay on the device and all work goes to one stream, which the host waits for
 /// only to read a size or a condition.
 class Machine {
@@ -28,6 +31,7 @@ class Machine {
  private:
   struct Prepared {
     Bindings sizes;
+    Integers input_counts;
     std::vector<Integers> output_shapes;  ///< The largest that they can be.
     std::unique_ptr<Plan> plan;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "runtime/schedule.h"
 #include "stages/machine.h"
 
 namespace kiln {
@@ -74,8 +75,10 @@ class StagedPlan final : public Plan {
 
   Bindings finish() override {
     const auto place = [&](int output, const Integers& shape) {
+      const Value value = program_.graph.outputs()[output].value;
+      if (!is_open_[output]) check_room(element_count(largest_shape(value.shape(), sizes_)), element_count(shape));
       const Buffer buffer = is_open_[output] ? call_->allocate_output(output, shape) : call_->outputs[output];
-      return std::optional(borrow(buffer, program_.graph.outputs()[output].value.dtype(), shape));
+      return std::optional(borrow(buffer, value.dtype(), shape));
     };
     return machine_.run(sizes_, inputs_, place, *call_);
   }

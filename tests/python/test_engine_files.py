@@ -5,23 +5,12 @@ import numpy as np
 import pytest
 from models import DENSE, POSITIVES, W, dense, rows
 from numpy.testing import assert_allclose, assert_array_equal
+from wire import sections
 
 import tensorkiln
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1.kiln"
 GRAPH, WEIGHT, OPTION, PROFILE, CACHE = range(1, 6)
-
-
-def sections(data):
-    """Reads a file as docs/engine-files.md specifies it, into {(kind, name): (offset, size)}."""
-    magic, version, directory_bytes, _ = struct.unpack_from("<8sQQQ", data)
-    assert (magic, version) == (b"\x89KILN\r\n\x1a", 1)
-    found, position = {}, 32
-    while position < 32 + directory_bytes:
-        kind, offset, size, _, name_bytes = struct.unpack_from("<5Q", data, position)
-        position += 40 + name_bytes
-        found[kind, data[position - name_bytes : position].decode()] = offset, size
-    return found
 
 
 @pytest.fixture
@@ -72,12 +61,24 @@ def test_the_layout_is_as_documented(saved):
 
 def test_damage_is_found(saved, device, tmp_path):
     data, copy = saved.read_bytes(), tmp_path / "copy.kiln"
-    stable = [offset for (kind, _), (offset, _) in sections(data).items() if kind != CACHE]
-    for position in *range(100), *stable:
+    cached = [range(offset, offset + size) for (kind, _), (offset, size) in sections(data).items() if kind == CACHE]
+    for position in sorted(set(range(len(data))).difference(*cached))[::3]:
         for damaged in data[:position], data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]:
             copy.write_bytes(damaged)
             with pytest.raises(tensorkiln.Error, match=r"copy\.kiln (is damaged|is not an engine file|has format)"):
                 tensorkiln.load(copy, device)
+
+
+def test_bytes_after_the_end_are_damage(saved, device):
+    saved.write_bytes(saved.read_bytes() + bytes(1))
+    with pytest.raises(tensorkiln.Error, match="is damaged"):
+        tensorkiln.load(saved, device)
+
+
+def test_a_newer_format_says_so(saved, device):
+    saved.write_bytes(saved.read_bytes()[:8] + struct.pack("<Q", 2) + bytes(100))
+    with pytest.raises(tensorkiln.Error, match=r"format 2, which is newer .* Upgrade tensorkiln"):
+        tensorkiln.load(saved, device)
 
 
 def test_the_cache_is_kept_and_disposable(save_model, gpu, tmp_path):
@@ -91,6 +92,12 @@ def test_the_cache_is_kept_and_disposable(save_model, gpu, tmp_path):
     path.write_bytes(data)
     assert_array_equal(tensorkiln.load(path, gpu, cache_dir=folder).run({"x": rows(4)})["y"], dense(rows(4)))
     assert any(folder.iterdir())
+
+
+def test_a_file_loads_without_its_code(saved, device, tmp_path):
+    engine = tensorkiln.load(saved, device, ignore_stored_code=True, cache_dir=tmp_path / "made")
+    assert_array_equal(engine.run({"x": rows(4)})["y"], dense(rows(4)))
+    assert (tmp_path / "made").exists() == (device != "cpu"), "a GPU's kernels are made again"
 
 
 def test_a_failed_save_leaves_nothing(build, tmp_path):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import numpy as np
 import onnx.parser
 import pytest
 import test_edge_cases
@@ -52,6 +53,17 @@ def test_edge_case(case, capability, save_model):
     path = save_model(onnx.parser.parse_model(case["model"]), **test_edge_cases.arrays(case["initializers"]))
     for precision in case["precisions"]:
         count_compiled(path, precision, capability)
+
+
+def test_names_never_reach_the_source(save_model, tmp_path, monkeypatch):
+    text = """g (float[sly_rows, 64] sly_x) => (sly_y, sly_z) {
+        [sly_product] sly_p = MatMul(sly_x, sly_w) [sly_softmax] sly_y = Softmax(sly_p) sly_z = NonZero(sly_y)
+    }"""
+    monkeypatch.setenv("TENSORKILN_DUMP_KERNELS", str(tmp_path))
+    count_compiled(save_model(text, sly_w=np.eye(64, dtype=np.float32)), "fp16", 90, ["sly_rows=8"])
+    sources = [path.read_text() for path in tmp_path.glob("*.cu")]
+    assert sources
+    assert not any("sly" in source for source in sources)
 
 
 @pytest.mark.parametrize("seed", test_random_models.SEEDS[::15])

@@ -1,5 +1,7 @@
 """The ways that an ONNX file can be laid out, and the errors for files that are damaged or unsupported."""
 
+import os
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -55,14 +57,29 @@ def test_follows_the_links_of_a_download_cache(external, tmp_path):
     np.testing.assert_array_equal(run(tmp_path / "snapshot/model.onnx", x=WEIGHT)["y"], 2 * WEIGHT)
 
 
-@pytest.mark.parametrize("location", ["../folder2/weights.bin", "{elsewhere}", "link.bin"])
+@pytest.mark.parametrize("location", ["../folder2/weights.bin", "{elsewhere}", "link.bin", "linked/weights.bin"])
 def test_refuses_external_data_outside_the_folder(location, external, tmp_path):
     elsewhere = tmp_path / "folder2/weights.bin"
     elsewhere.parent.mkdir()
     elsewhere.write_bytes(WEIGHT.tobytes())
     path = external(location.format(elsewhere=elsewhere))
     (path.parent / "link.bin").symlink_to(elsewhere)
+    (path.parent / "linked").symlink_to(elsewhere.parent)
     assert "outside the model's folder" in refusal(path)
+
+
+@pytest.mark.parametrize(("location", "complaint"), [("absent/../link.bin", "missing"), ("link.bin\0/x", "damaged")])
+def test_no_spelling_hides_a_link(location, complaint, external, tmp_path):
+    (tmp_path / "secret").write_bytes(WEIGHT.tobytes())
+    path = external(location)
+    (path.parent / "link.bin").symlink_to(tmp_path / "secret")
+    assert complaint in refusal(path)
+
+
+def test_does_not_wait_for_a_pipe(external):
+    path = external("pipe")
+    os.mkfifo(path.parent / "pipe")
+    assert "it is not a file" in refusal(path)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,14 @@ TEST_F(BuildCacheTest, EntriesReachTheEngineAndTheFolder) {
 TEST_F(BuildCacheTest, DamagedEntriesAreMisses) {
   BuildCache(entries_, folder_).store("key", "value");
   const fs::path path = *fs::directory_iterator(folder_);
+  for (std::streamoff place = 0; place < fs::file_size(path); ++place) {
+    for (const bool is_whole : {false, true}) {
+      std::fstream file(path);
+      const int byte = file.seekg(place).get();
+      file.seekp(place).put(static_cast<char>(byte ^ 1)).flush();
+      EXPECT_EQ(find_afresh("key").has_value(), is_whole);
+    }
+  }
   for (auto length = fs::file_size(path); length-- > 0;) {
     fs::resize_file(path, length);
     EXPECT_EQ(find_afresh("key"), std::nullopt);

@@ -1,6 +1,7 @@
 import copy
 import enum
 import os
+import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NoReturn
@@ -207,7 +208,7 @@ class Config:
             if missing := [path for path in (self._program, self._params) if not Path(path).is_file()]:
                 raise Error(f"cannot read {missing[0]}: there is no such file")
             contents = program.read_bytes()
-            weights.symlink_to(Path(self._params).resolve())
+            shutil.copyfile(self._params, weights)  # A link out of the folder would be refused.
         staged = weights.with_suffix(".json" if contents.lstrip(b"\xef\xbb\xbf").startswith(b"{") else ".pdmodel")
         staged.write_bytes(contents)
         return staged

@@ -103,6 +103,8 @@ class Model:
 
     def _build(self, part: Any, options: Options) -> EnginePart | PaddlePart:
         renamed = {port.name: port.variable for port in self.inputs if port.variable in part["inputs"]}
+        if Path(part["file"]).name != part["file"]:
+            raise Error(f"{self._folder / DESCRIPTION} names {part['file']}, which lies outside the model's folder")
         kind = EnginePart if part["is_engine"] else PaddlePart
         return kind(self._folder / part["file"], self._for_inputs(renamed, options))
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "import/blockers.h"
 #include "import/onnx/forks.h"
 #include "import/onnx/operators.h"
@@ -267,6 +268,7 @@ std::unique_ptr<Graph> import_with_guesses(const std::string& path, const Mapped
   std::exception_ptr first_failure;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     try {
+      const Allowance allowance;
       return Importer(path, file, hints, guesses).run();
     } catch (const Failure&) {
       if (!first_failure) first_failure = std::current_exception();

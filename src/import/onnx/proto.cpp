@@ -2,6 +2,7 @@
 #include "import/onnx/proto.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "import/protobuf.h"
 
 namespace kiln::onnx {
@@ -111,6 +112,7 @@ AttributeProto parse_attribute(pbf_reader message, int depth) {
 }
 
 NodeProto parse_node(pbf_reader message, int depth) {
+  Allowance::count_node();
   NodeProto node;
   while (message.next()) {
     switch (message.tag_and_type()) {

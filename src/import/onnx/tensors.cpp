@@ -1,16 +1,13 @@
 #include "import/onnx/tensors.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
 #include "base/error.h"
+#include "import/companion.h"
 
 namespace kiln::onnx {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct ElementType {
   std::string_view name;
@@ -45,10 +42,6 @@ constexpr ElementType kElementTypes[] = {{"undefined"},
                                          {"float8e8m0"},
                                          {"uint2"},
                                          {"int2"}};
-
-bool lies_inside(const fs::path& file, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
-}
 
 std::optional<uint64_t> external_number(const TensorProto& proto, std::string_view key) {
   const auto entry = proto.external.find(key);
@@ -92,19 +85,9 @@ Tensor TensorStore::read(const TensorProto& proto) {
   return {dtype, proto.shape, Tensor::from_integers(stored, proto.shape, proto.integers).storage()};
 }
 
-// A download cache links both the model and its data into one folder of blobs, so that folder is allowed too.
 const MappedFile& TensorStore::external_file(std::string_view location) {
   if (const auto open = external_files_.find(location); open != external_files_.end()) return open->second;
-  const fs::path named_folder = fs::canonical(fs::absolute(model_path_).parent_path());
-  const fs::path real_folder = fs::canonical(model_path_).parent_path();
-  const fs::path path =
-      fs::weakly_canonical((fs::exists(named_folder / location) ? named_folder : real_folder) / location);
-  if (!lies_inside(path, named_folder) && !lies_inside(path, real_folder)) {
-    fail("the external data \"{}\" lies outside the model's folder, so it is not read", location);
-  }
-  if (!fs::exists(path)) fail("the external data \"{}\" is missing. Put it beside the model", location);
-  MappedFile file(path);
-  refuse_lfs_pointer(file, format("the external data \"{}\"", location));
+  MappedFile file = open_companion(model_path_, location, format("the external data \"{}\"", location));
   return external_files_.emplace(location, std::move(file)).first->second;
 }
 

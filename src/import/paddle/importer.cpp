@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "import/paddle/converter.h"
 #include "import/paddle/model.h"
 
@@ -72,6 +73,7 @@ Conversion convert_loosely(const Model& model, const InputHints& hints, TypicalS
 
 std::unique_ptr<kiln::Graph> kiln::import_paddle(const std::string& path, const InputHints& hints,
                                                  const TypicalShapes& typical) {
+  const Allowance allowance;
   paddle::Conversion conversion;
   paddle::with_model(path, [&](const paddle::Model& model) {
     conversion = paddle::convert_loosely(model, hints, typical);

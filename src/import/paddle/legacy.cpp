@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "import/paddle/liveness.h"
 #include "import/paddle/tensors.h"
 #include "import/protobuf.h"
@@ -99,6 +100,7 @@ constexpr std::string_view kTrainingResults[] = {"MeanOut",  "VarianceOut", "Out
                                                  "OutAccum", "Reserve",     "Scope",    "StepScopes"};
 
 Operation parse_operation(std::string_view bytes) {
+  Allowance::count_node();
   Operation operation{name_in(bytes, 3)};
   for (const std::string_view slot : find_fields(bytes, 1)) operation.operands.push_back(parse_slot(slot));
   Names& results = operation.results;
@@ -159,7 +161,8 @@ size_t join_branches(Block& block, size_t first) {
   const auto is = [&](size_t index, std::string_view type, std::string_view slot, const Names& operand) {
     return index < block.size() && block[index].type == type && operand_of(block[index], slot) == operand;
   };
-  if (!is(first + 1, "logical_not", "X", condition) || !is(first + 2, "if", "Cond", block[first + 1].results)) {
+  if (!is(first + 1, "logical_not", "X", condition) || !is(first + 2, "if", "Cond", block[first + 1].results) ||
+      !is_branch(block[first + 2])) {
     return first + 1;
   }
   joined.blocks[1] = std::move(block[first + 2].blocks[0]);
@@ -207,7 +210,7 @@ class Reader {
     // No operation creates an array. It is empty from the start of the block that declares it.
     Variables arrays = arrays_in(blocks_[number]);
     for (size_t index = 0, next = 0; index < all.size(); index = next) {
-      next = all[index].type == "if" && all[index].blocks.size() == 2 ? join_branches(all, index) : index + 1;
+      next = is_branch(all[index]) ? join_branches(all, index) : index + 1;
       for (const std::string& variable : read_by(all[index])) {
         if (arrays.erase(variable) > 0)
           joined.push_back({.type = "create_array", .name = variable, .results = {variable}});

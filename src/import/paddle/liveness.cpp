@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/limits.h"
+
 namespace kiln::paddle {
 namespace {
 
@@ -61,6 +63,7 @@ Variables assigned_by(const Operation& operation) {
 std::vector<Step> needed_steps(const Block& block, Variables& live) {
   std::vector<Step> steps;
   for (auto operation = block.rbegin(); operation != block.rend(); ++operation) {
+    Allowance::spend();
     Step step{&*operation, those_in(live, assigned_by(*operation))};
     if (step.needed.empty()) continue;
     if (is_branch(*operation)) {

@@ -59,7 +59,7 @@ void with_model(const std::string& path, const std::function<void(const Model&)>
   try {
     refuse_lfs_pointer(file, "it");
     Model model{file.contents(), (has_extension(found, ".json") ? parse_pir : parse_legacy)(file.contents())};
-    model.parameters = read_parameters(parameters_of(found), model.program);
+    model.parameters = read_parameters(parameters_of(found), found, model.program);
     use(model);
   } catch (const Failure& failure) {
     fail("{}: {}", found, failure.what());

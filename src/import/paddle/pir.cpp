@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "import/paddle/program.h"
 
 namespace kiln::paddle {
@@ -12,10 +13,27 @@ namespace {
 using nlohmann::json;
 
 constexpr int64_t kNewestVersion = 4;
+constexpr size_t kLongestList = 65'536;
+constexpr int kDeepestJson = 256;
 
 /// In place by name, but what they update is some state for training, or nothing.
 constexpr std::string_view kSpareTheirOperand[] = {"batch_norm", "share_data", "rnn", "quantize_linear",
                                                    "dequantize_linear"};
+
+/// The library copies and prints a value by recursion.
+void check_depth(std::string_view text) {
+  int depth = 0;
+  bool is_quoted = false;
+  for (size_t index = 0; index < text.size(); ++index) {
+    const char letter = text[index];
+    if (letter == '\\') ++index;
+    if (letter == '"') is_quoted = !is_quoted;
+    if (!is_quoted && (letter == ']' || letter == '}')) --depth;
+    if (!is_quoted && (letter == '[' || letter == '{') && ++depth > kDeepestJson) {
+      fail("its JSON nests more than {} deep", kDeepestJson);
+    }
+  }
+}
 
 const json& list_at(const json& object, const char* key) {
   const json& list = object.at(key);
@@ -84,6 +102,7 @@ class Reader {
     for (const json& argument : list_at(source, "args")) arguments.push_back(define(argument, "#").at(0));
     size_t position = 0;
     for (const json& operation : list_at(source, "ops")) {
+      Allowance::count_node();
       if (operation.at("#") == "2.yield") {
         for (const json& operand : list_at(operation, "I")) yielded.push_back(use(operand).at(0));
       } else if (std::optional<Operation> read = read_operation(operation, depth)) {
@@ -148,6 +167,8 @@ class Reader {
     const int64_t id = integer_of(operand.at("%"));
     if (id == 0) return {};
     if (!program_.values.contains(id)) fail("%{} is used before it is defined", id);
+    if (program_.values.at(id).size() > kLongestList) fail("a list holds more than {} tensors", kLongestList);
+    Allowance::spend(std::ssize(program_.values.at(id)));
     return program_.values.at(id);
   }
 
@@ -210,7 +231,10 @@ class Reader {
 
 }  // namespace
 
-Program parse_pir(std::string_view bytes) try { return Reader().read(json::parse(bytes)); } catch (const Failure&) {
+Program parse_pir(std::string_view bytes) try {
+  check_depth(bytes);
+  return Reader().read(json::parse(bytes));
+} catch (const Failure&) {
   throw;
 } catch (const std::exception&) {  // From any access to a part that is absent or of another kind.
   fail("{}", kDamaged);

@@ -8,6 +8,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
+#include "import/companion.h"
 #include "import/protobuf.h"
 #include "import/weights.h"
 
@@ -96,11 +97,9 @@ Declaration parse_tensor_description(std::string_view bytes) try {
   fail("the description of a tensor is damaged");
 }
 
-Parameters read_parameters(const std::string& path, const Program& program) {
+Parameters read_parameters(const std::string& path, const std::string& program_path, const Program& program) {
   if (program.parameters.empty()) return {};
-  if (!std::filesystem::exists(path)) fail("{} is missing. Put it beside the model", path);
-  const MappedFile file(path);
-  refuse_lfs_pointer(file, path);
+  const MappedFile file = open_companion(program_path, std::filesystem::path(path).filename(), path);
   try {
     Records records(file);
     Parameters tensors;

@@ -20,8 +20,9 @@ const ElementType& element_type(DType dtype);
 std::optional<DType> find_dtype(const Setting& spelling);
 /// Reads a TensorDesc message.
 Declaration parse_tensor_description(std::string_view bytes);
-/// The tensors of a `.pdiparams` file, by variable. Fails unless they are exactly those that the program declares.
-Parameters read_parameters(const std::string& path, const Program& program);
+/// The tensors of the `.pdiparams` file beside a program, by variable. Fails unless they are exactly those that the
+/// program declares.
+Parameters read_parameters(const std::string& path, const std::string& program_path, const Program& program);
 void write_parameters(const std::string& path, const Program& program, const Parameters& tensors);
 
 }  // namespace kiln::paddle

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/limits.h"
+#include "import/companion.h"
 #include "import/protobuf.h"
 #include "import/tensorflow/proto.h"
 #include "import/weights.h"
@@ -84,6 +86,7 @@ void read_block(std::string_view file, Cursor handle, Entries& entries) {
   std::string key;
   for (Cursor items{Cursor{block}.take(block.size() - tail)}; !items.rest.empty();) {
     const uint64_t shared = items.varint(), added = items.varint(), value_size = items.varint();
+    Allowance::spend(1 + static_cast<int64_t>(key.size() / 256));  // A key that shares its start is still copied.
     key = key.substr(0, shared).append(items.take(added));
     entries[key] = items.take(value_size);
   }
@@ -106,23 +109,24 @@ uint32_t stored_checksum(std::string_view entry) {
   return message.next(6, pbf_wire_type::fixed32) ? message.get_fixed32() : 0;
 }
 
-MappedFile open_part(const std::string& path) {
-  MappedFile file(path);
-  refuse_lfs_pointer(file, path);
-  return file;
+MappedFile open_part(const std::string& model_path, std::string_view extension) {
+  const std::string location = format("variables/variables.{}", extension);
+  return open_companion(model_path, location, location);
 }
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::string prefix)
-    : prefix_(std::move(prefix)), index_(open_part(prefix_ + ".index")), entries_(read_table(index_.contents())) {
+Checkpoint::Checkpoint(std::string model_path)
+    : model_path_(std::move(model_path)),
+      index_(open_part(model_path_, "index")),
+      entries_(read_table(index_.contents())) {
   if (find_integer(entries_[""], 2).value_or(0) != 0) fail("the checkpoint is big-endian, which is not supported");
 }
 
 const MappedFile& Checkpoint::shard(int64_t number) {
   if (const auto open = shards_.find(number); open != shards_.end()) return open->second;
-  const std::string path = format("{}.data-{:05}-of-{:05}", prefix_, number, find_integer(entries_[""], 1).value_or(0));
-  return shards_.emplace(number, open_part(path)).first->second;
+  const std::string extension = format("data-{:05}-of-{:05}", number, find_integer(entries_[""], 1).value_or(0));
+  return shards_.emplace(number, open_part(model_path_, extension)).first->second;
 }
 
 Tensor Checkpoint::read(std::string_view key) {

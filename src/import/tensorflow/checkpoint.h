@@ -9,10 +9,10 @@
 
 namespace kiln::tensorflow {
 
-/// A tensor bundle: PREFIX.index, a sorted table of keys, and PREFIX.data-S-of-N, which hold the elements.
+/// A SavedModel's tensor bundle: variables.index, a sorted table of keys, and variables.data-S-of-N, the elements.
 class Checkpoint {
  public:
-  explicit Checkpoint(std::string prefix);
+  explicit Checkpoint(std::string model_path);
 
   /// Verifies the checksum. The tensor may alias a mapping of its file, which it keeps alive.
   Tensor read(std::string_view key);
@@ -20,7 +20,7 @@ class Checkpoint {
  private:
   const MappedFile& shard(int64_t number);
 
-  std::string prefix_;
+  std::string model_path_;
   MappedFile index_;
   std::map<std::string, std::string_view, std::less<>> entries_;
   std::map<int64_t, MappedFile> shards_;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace kiln::tensorflow {
 namespace {
@@ -123,6 +124,7 @@ bool Flow::is_invariant(Site loop, size_t index) {
 }
 
 std::optional<Edge> Flow::passed_on(Edge edge) {
+  Allowance::spend();
   if (is_call(edge.op())) return result(enter(edge.site, "f"), edge.index);
   const Site site = edge.site.node == &kArgument ? edge.site.frame->call : edge.site;
   const bool passes = is_while(site.node->op) ? is_invariant(site, edge.index)
@@ -143,6 +145,7 @@ std::vector<Site> Flow::within(Site call) {
     for (const std::string_view attribute : {"f", "then_branch", "else_branch", "branches", "cond", "body"}) {
       for (size_t position = 0, count = site.node->functions(attribute).size(); position < count; ++position) {
         const Frame& frame = enter(site, attribute, position);
+        Allowance::spend(std::ssize(frame.body.nodes));
         for (const NodeDef& node : frame.body.nodes) sites.push_back({&frame, &node});
       }
     }

@@ -4,6 +4,7 @@
 #include <protozero/exception.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/path.h"
 #include "import/blockers.h"
 #include "import/tensorflow/translator.h"
@@ -13,12 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::unique_ptr<Graph> import_model(const Model& model, const MappedFile& file, const fs::path& folder,
+std::unique_ptr<Graph> import_model(const Model& model, const MappedFile& file, const fs::path& path,
                                     const InputHints& hints) {
   if (model.outputs.empty()) fail("it has no outputs");
   auto graph = std::make_unique<Graph>();
   Flow flow(model);
-  Variables variables(model, flow, folder / "variables" / "variables");
+  Variables variables(model, flow, path);
   Blockers blockers;
   Translator translator(
       *graph, flow, variables, &file,
@@ -50,8 +51,9 @@ std::unique_ptr<Graph> import_file(const fs::path& path, const InputHints& hints
   const bool is_saved_model = file.contents().starts_with('\x08');
   if (!is_saved_model && !(choice.signature.empty() && choice.tags.empty()))
     fail("a frozen graph has no signatures or tags");
+  const Allowance allowance;
   const Model model = is_saved_model ? parse_saved_model(file.contents(), choice) : parse_graph_def(file.contents());
-  return import_model(model, file, path.parent_path(), hints);
+  return import_model(model, file, path, hints);
 } catch (const protozero::exception&) {
   fail("it is truncated or damaged, or is not a TensorFlow model");
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "import/protobuf.h"
 #include "import/weights.h"
 
@@ -28,6 +29,7 @@ Table find_table(std::string_view bytes, uint32_t field) {
 Body parse_body(const Names& nodes) {
   Body body;
   for (const std::string_view bytes : nodes) {
+    Allowance::count_node();
     NodeDef node{.name = field_or_empty(bytes, 1),
                  .op = field_or_empty(bytes, 2),
                  .attributes = find_table(bytes, 5),
@@ -269,6 +271,8 @@ Literal parse_tensor(std::string_view bytes, const MappedFile* file) {
   if (values.size() <= width) return {tensor_from_bytes(dtype, {}, values, nullptr), shape};
   constexpr size_t kLargestMessage = size_t{1} << 31;
   if (count > kLargestMessage / width) fail("its shape {} is too large", bracketed(shape));
+  constexpr int64_t kBytesPerStep = 2048;
+  Allowance::spend(count * static_cast<int64_t>(width) / kBytesPerStep);
   for (const std::string last = values.substr(values.size() - width); values.size() < count * width;) values += last;
   return {tensor_from_bytes(dtype, shape, values, nullptr), shape};
 }

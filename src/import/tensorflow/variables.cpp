@@ -4,8 +4,7 @@
 
 namespace kiln::tensorflow {
 
-Variables::Variables(const Model& model, Flow& flow, const std::string& checkpoint_prefix)
-    : checkpoint_prefix_(checkpoint_prefix) {
+Variables::Variables(const Model& model, Flow& flow, const std::string& model_path) : model_path_(model_path) {
   Names roots = model.initializers;
   for (const Port& output : model.outputs) roots.push_back(output.tensor);
   for (const Site writer : flow.writers(roots)) changed_.insert(flow.source(flow.input(writer, 0)).site);
@@ -27,7 +26,7 @@ Tensor Variables::read(Site variable) {
   if (is_assigned(variable)) return assigned_.at(variable);
   const auto key = keys_.find(variable);
   if (key == keys_.end()) fail("no value is stored for the variable. Freeze the graph, or export a SavedModel");
-  if (!checkpoint_) checkpoint_.emplace(checkpoint_prefix_);
+  if (!checkpoint_) checkpoint_.emplace(model_path_);
   return checkpoint_->read(key->second);
 }
 

@@ -12,7 +12,7 @@ inline bool is_variable(std::string_view op) { return op == "VarHandleOp" || op 
 /// Finds each variable's key in the checkpoint as TensorFlow's own loader does: from the graph that restores them.
 class Variables {
  public:
-  Variables(const Model& model, Flow& flow, const std::string& checkpoint_prefix);
+  Variables(const Model& model, Flow& flow, const std::string& model_path);
 
   /// Gives a value to the placeholder of a variable's handle.
   void assign(Site placeholder, Tensor value) { assigned_.insert_or_assign(placeholder, std::move(value)); }
@@ -22,7 +22,7 @@ class Variables {
   Tensor read(Site variable);
 
  private:
-  std::string checkpoint_prefix_;
+  std::string model_path_;
   std::optional<Checkpoint> checkpoint_;
   std::map<Site, std::string_view> keys_;
   std::map<Site, Tensor> assigned_;
