@@ -59,7 +59,7 @@ def write_model(case: Case, path: Path) -> None:
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(x), name))
     # The outputs need types, but no shapes.
     for output, inferred in zip(model.graph.output, onnx.shape_inference.infer_shapes(model).graph.output, strict=True):
-        output.type.tensor_type.elem_type = inferred.type.tensor_type.elem_type
+        output.type.tensor_type.elem_type = inferred.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
     onnx.save(model, path)
 
 

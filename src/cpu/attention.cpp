@@ -16,6 +16,7 @@ enum : uint8_t { kBatch, kTokens, kHeads, kDepth };
 
 /// A job packs one head's keys and values, and takes some of its queries through them.
 struct BoundAttention {
+  Isa isa;
   const MultiplyKernels& kernels;
   MapKernel scale_rows;
   BoundArray query, key, value, result;
@@ -42,8 +43,8 @@ struct BoundAttention {
     const auto start_of = [&](const BoundArray& array) { return head_of(array, frame, sample, head); };
     const int64_t keys = causal ? std::min(end, key.shape[kTokens]) : key.shape[kTokens];
     const int64_t score_stride = round_up(keys, 32) + 16;
-    const Panels key_panels(kernels, key.shape[kDepth], keys);
-    const Panels value_panels(kernels, keys, value.shape[kDepth]);
+    const Panels key_panels(isa, key.shape[kDepth], keys);
+    const Panels value_panels(isa, keys, value.shape[kDepth]);
     float* packed_keys =
         workspace.reserve<float>(key_panels.size() + value_panels.size() + 2 * kBlockQueries * score_stride);
     float* packed_values = packed_keys + key_panels.size();
@@ -116,12 +117,13 @@ void add_attention(Builder& builder, const Node& node) {
     bias = builder.view(node.input(3), DType::F32).repeated_over(scores);
   }
   const Array result = builder.define(node.output(), DType::F32);
-  const MultiplyKernels& kernels = multiply_kernels(builder.settings().isa);
-  const MapKernel scale_rows = map_kernels(builder.settings().isa).of(Op::Multiply);
+  const Isa isa = builder.settings().isa;
+  const MapKernel scale_rows = map_kernels(isa).of(Op::Multiply);
   const Attributes& attributes = node.attributes();
   builder.set_method("attention");
-  builder.add(node.output().count(), [=, &kernels, &attributes](const Bindings& sizes) {
-    return BoundAttention{kernels,
+  builder.add(node.output().count(), [=, &attributes](const Bindings& sizes) {
+    return BoundAttention{isa,
+                          multiply_kernels(isa),
                           scale_rows,
                           query.at(sizes),
                           key.at(sizes),

@@ -201,7 +201,25 @@ int Builder::emit_operand(Emission& emission, const Node& user, size_t index, bo
   const Value operand = user.input(index);
   if (!is_broadcast(operand, user)) return emit(emission, operand, per_row);
   if (emission.is_reduced && emission.is_reduced(operand)) return emit(emission, operand, true);
-  return emission.program.read(view(operand).repeated_over(user.output().shape()), operand.dtype(), per_row);
+  const Shape& shape = user.output().shape();
+  return emission.program.read(without_short_repeats(view(operand), shape).repeated_over(shape), operand.dtype(),
+                               per_row);
+}
+
+Array Builder::without_short_repeats(Array operand, const Shape& shape) {
+  constexpr int64_t kLongRepeat = 64;
+  const int last = static_cast<int>(operand.shape.size()) - 1;
+  if (last < 2 || operand.shape[last] != 1 || operand.shape[last - 1] == 1 || shape[last] == 1 ||
+      shape[last].range().high >= kLongRepeat || std::equal(shape.begin(), shape.end() - 1, operand.shape.begin())) {
+    return operand;
+  }
+  operand.shape[last] = shape[last];
+  operand.strides[last] = 0;
+  Array filled = temporary(operand.dtype, operand.shape);
+  TileProgram program(settings().isa);
+  program.write(program.read(operand, operand.dtype, false), filled, false);
+  add_loop(std::move(program), product(operand.shape));
+  return filled;
 }
 
 int Builder::emit_pointwise(Emission& emission, const Node& node, bool per_row) {

@@ -96,6 +96,9 @@ class Builder {
   void compute(Value value, const Array& to);
   void add_loop(TileProgram program, const Size& count);
   int emit_operand(Emission& emission, const Node& user, size_t index, bool per_row);
+  /// A small operand that `shape` repeats a few times on its last axis, as a group norm's moments are, is written out
+  /// along that axis: tiles are slow on short rows.
+  Array without_short_repeats(Array operand, const Shape& shape);
   int emit_pointwise(Emission& emission, const Node& node, bool per_row);
 
   const Region& region_;

@@ -1,15 +1,15 @@
 #include "cpu/panels.h"
 
-#include "eval/strided.h"
-
 namespace kiln::cpu {
 
-Panels::Panels(const MultiplyKernels& kernels, int64_t depth, int64_t columns, int64_t groups)
-    : lanes_(kernels.lanes),
+Panels::Panels(Isa isa, int64_t depth, int64_t columns, int64_t groups)
+    : copy_(copy_kernel(isa)),
+      lanes_(multiply_kernels(isa).lanes),
       depth_(depth),
       groups_(groups),
       group_columns_(columns / groups),
-      width_(round_up(ceil_divide(group_columns_, ceil_divide(group_columns_, kernels.widest_panel)), lanes_)),
+      width_(round_up(ceil_divide(group_columns_, ceil_divide(group_columns_, multiply_kernels(isa).widest_panel)),
+                      lanes_)),
       in_group_(ceil_divide(group_columns_, width_)) {}
 
 void Panels::pack(const Source& matrix, float* to) const {
@@ -20,8 +20,8 @@ void Panels::pack(const Source& matrix, int64_t panel, int64_t first_step, int64
   constexpr float kZero = 0;
   const auto& [data, depth_stride, column_stride] = matrix;
   const int64_t used = columns(panel);
-  BlockCopy{sizeof(float), steps, used, line(panel), 1, depth_stride, column_stride}(
-      to, data + first_step * depth_stride + first_column(panel) * column_stride);
+  copy_({sizeof(float), steps, used, line(panel), 1, depth_stride, column_stride}, to,
+        data + first_step * depth_stride + first_column(panel) * column_stride);
   BlockCopy{sizeof(float), steps, line(panel) - used, line(panel), 1, 0, 0}(to + used, &kZero);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/tensor.h"
+#include "cpu/simd/copy.h"
 #include "cpu/simd/multiply.h"
 
 namespace kiln::cpu {
@@ -12,7 +13,7 @@ namespace kiln::cpu {
 /// operand.
 class Panels {
  public:
-  Panels(const MultiplyKernels& kernels, int64_t depth, int64_t columns, int64_t groups = 1);
+  Panels(Isa isa, int64_t depth, int64_t columns, int64_t groups = 1);
 
   int64_t count() const { return groups_ * in_group_; }
   /// The floats that all panels take.
@@ -39,6 +40,7 @@ class Panels {
   int64_t group_size() const { return depth_ * round_up(group_columns_, lanes_); }
   int64_t start_in_group(int64_t panel) const { return (panel - group(panel) * in_group_) * width_; }
 
+  CopyKernel copy_;
   int64_t lanes_, depth_, groups_, group_columns_, width_, in_group_;
 };
 

@@ -155,7 +155,7 @@ Tensor weight_words(const Builder& builder, const Node& node, DType dtype) {
 }
 
 PackedWeights::PackedWeights(Builder& builder, const Tensor& words, int64_t groups)
-    : panels(multiply_kernels(builder.settings().isa), words.shape()[0], words.shape()[1], groups),
+    : panels(builder.settings().isa, words.shape()[0], words.shape()[1], groups),
       data(std::static_pointer_cast<float>(builder.pool().allocate(panels.size() * sizeof(float)))) {
   panels.pack({words.data<float>(), words.shape()[1], 1}, data.get());
 }
@@ -185,10 +185,9 @@ void add_unpacked_product(Builder& builder, const Node& node) {
   builder.set_method("panels");
   builder.add(node.output().count(),
               [=, isa = builder.settings().isa, groups = groups_of(node)](const Bindings& sizes) {
-                const MultiplyKernels& kernels = multiply_kernels(isa);
                 const BoundArray matrices = right.at(sizes);
-                const Panels panels(kernels, matrices.shape.end()[-2], matrices.shape.back(), groups);
-                return BoundProduct(kernels.multiply, left, {panels, nullptr, matrices}, epilogue, sizes);
+                const Panels panels(isa, matrices.shape.end()[-2], matrices.shape.back(), groups);
+                return BoundProduct(multiply_kernels(isa).multiply, left, {panels, nullptr, matrices}, epilogue, sizes);
               });
 }
 

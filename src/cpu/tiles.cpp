@@ -13,10 +13,11 @@ namespace {
 constexpr int kMostOperands = 4;
 
 /// The block itself, or a copy in `spare` if it repeats along its rows.
-Block spread(const Block& block, int64_t width, const Tile& tile, void* spare) {
+Block spread(CopyKernel copy, const Block& block, int64_t width, const Tile& tile, void* spare) {
   if (!block.repeats) return block;
-  BlockCopy{width, tile.rows, tile.columns, tile.columns, 1, block.stride, 0}(spare, block.data);
-  return {spare, tile.columns};
+  const bool is_one_number = block.stride == 0 && tile.columns >= 256;  // Then one long row serves for all.
+  copy({width, is_one_number ? 1 : tile.rows, tile.columns, tile.columns, 1, block.stride, 0}, spare, block.data);
+  return {spare, is_one_number ? 0 : tile.columns};
 }
 
 }  // namespace
@@ -72,7 +73,10 @@ void TileProgram::write(int value, const Array& to, bool per_row) {
 }
 
 BoundTiles::BoundTiles(const TileProgram& program, const Bindings& sizes, int64_t count, int64_t columns)
-    : instructions_(program.instructions_), sources_(instructions_.size()), columns_(columns) {
+    : instructions_(program.instructions_),
+      copy_(copy_kernel(program.isa_)),
+      sources_(instructions_.size()),
+      columns_(columns) {
   constexpr int64_t kCachedElements = 32 << 10;
   constexpr int64_t kFewestColumns = 8;
   constexpr int64_t kTransposedColumns = 64;
@@ -156,20 +160,25 @@ int64_t BoundTiles::work() const {
 }
 
 Block BoundTiles::read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
-                       bool must_copy) {
+                       bool must_copy) const {
   const auto& [place, dtype, offset, shape, strides] = source.array;
   const int64_t width = byte_size(dtype);
   std::byte* data = source.array.data(frame);
   if (source.is_matrix) {
     const size_t rank = shape.size() - 1;
     const int64_t height = shape[rank - 1];
-    if (rank == 1 || tile.row % height + tile.rows <= height) {
-      data += (offset_at(tile.row, std::span(shape).first(rank), strides) + tile.column * strides[rank]) * width;
-      if (!must_copy && (strides[rank] == 0 || strides[rank] == 1))
-        return {data, strides[rank - 1], strides[rank] == 0};
-      BlockCopy{width, tile.rows, tile.columns, to.stride, 1, strides[rank - 1], strides[rank]}(to.data, data);
-      return to;
+    // The rows lie evenly apart until the next outer axis moves on.
+    for (int64_t done = 0; done < tile.rows;) {
+      const int64_t row = tile.row + done;
+      const int64_t rows = rank == 1 ? tile.rows : std::min(tile.rows - done, height - row % height);
+      std::byte* start =
+          data + (offset_at(row, std::span(shape).first(rank), strides) + tile.column * strides[rank]) * width;
+      if (!must_copy && rows == tile.rows && (strides[rank] == 0 || strides[rank] == 1))
+        return {start, strides[rank - 1], strides[rank] == 0};
+      copy_({width, rows, tile.columns, to.stride, 1, strides[rank - 1], strides[rank]}, to.row(done, width), start);
+      done += rows;
     }
+    return to;
   }
   const int64_t together = tile.columns == columns ? tile.rows : 1;
   for (int64_t row = 0; row < tile.rows; row += together) {
@@ -231,7 +240,7 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
       Block& operand = operands[position] = values[instruction.operands[position]];
       if (producer.per_row && reads_rows) operand = {operand.data, operand.repeats ? 0 : 1, true};
       if (instruction.kind != Kind::Vector)
-        operand = spread(operand, producer.width, from, spares + position * register_bytes);
+        operand = spread(copy_, operand, producer.width, from, spares + position * register_bytes);
     }
     for (int64_t row = 0; instruction.overflows != nullptr && row < from.rows; ++row) {
       const auto* line = static_cast<const float*>(operands[0].row(row, sizeof(float)));
@@ -239,7 +248,8 @@ Block BoundTiles::run(const Frame& frame, const Tile& tile, bool wants_result) c
     }
     compute(instruction, result, operands.data(), from.rows, from.columns);
   }
-  return wants_result ? spread(values[instructions_.size() - 1], instructions_.back().width, tile, spares) : Block{};
+  return wants_result ? spread(copy_, values[instructions_.size() - 1], instructions_.back().width, tile, spares)
+                      : Block{};
 }
 
 void BoundTiles::cover(const Frame& frame, const Tile& part) const {

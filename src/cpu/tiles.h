@@ -7,6 +7,7 @@
 
 #include "cpu/recipe.h"
 #include "cpu/reducer.h"
+#include "cpu/simd/copy.h"
 
 namespace kiln::cpu {
 
@@ -100,10 +101,11 @@ class BoundTiles {
   void prefetch(const Frame& frame, int64_t first, int64_t count) const;
   void compute(const Instruction& instruction, const Block& result, const Block* operands, int64_t rows,
                int64_t columns) const;
-  static Block read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
-                    bool must_copy);
+  Block read(const Source& source, const Frame& frame, const Tile& tile, int64_t columns, const Block& to,
+             bool must_copy) const;
 
   const std::vector<Instruction>& instructions_;
+  CopyKernel copy_;
   std::vector<Source> sources_;
   std::vector<Stream> streams_;
   std::vector<int> registers_;

@@ -21,7 +21,7 @@ struct Axis {
 struct BoundWindow {
   SlideKernel kernel;
   BoundArray image;
-  const float* filter;  ///< [group width, taps..., channels].
+  const float* filter;  ///< [taps..., group width, channels].
   int64_t group_width;
   BoundEpilogue epilogue;
   std::array<Axis, 3> axes;  ///< With leading axes of size 1 where the image has fewer.
@@ -45,22 +45,26 @@ struct BoundWindow {
     const int64_t front = line / down.output % deep.output * deep.stride - deep.before;
     const int64_t top = line % down.output * down.stride - down.before;
     const float* sample = image.data<float>(frame) + line / down.output / deep.output * image.strides.front();
-    auto* lines = workspace.reserve<InputLine>(group_width * deep.taps * down.taps);
+    auto* lines = workspace.reserve<InputLine>(deep.taps * down.taps);
     int64_t count = 0;
     for (int64_t tap = 0, z = front; z < front + deep.taps * deep.dilation; z += deep.dilation) {
       for (int64_t y = top; y < top + down.taps * down.dilation; y += down.dilation, tap += across.taps) {
         if (z < 0 || z >= deep.input || y < 0 || y >= down.input) continue;
-        for (int member = 0; member < group_width; ++member) {
-          const int64_t first_weight = (member * deep.taps * down.taps * across.taps + tap) * channels;
-          lines[count++] = {sample + (z * down.input + y) * across.input * channels,
-                            filter != nullptr ? filter + first_weight : nullptr, member};
-        }
+        lines[count++] = {sample + (z * down.input + y) * across.input * channels,
+                          filter != nullptr ? filter + tap * group_width * channels : nullptr};
       }
+    }
+    constexpr int64_t kCachedElements = 128 << 10;
+    std::span<const float> upcoming;
+    if (count > 0 && image.shape.front() * image.strides.front() > kCachedElements) {
+      // The pieces of a line share the fetching of the lines that follow its last.
+      const int64_t pitch = across.input * channels, share = down.stride * pitch / across.output;
+      upcoming = {lines[count - 1].pixels + pitch + pixel * share, static_cast<size_t>(pixels * share)};
     }
     const int64_t row = line * across.output + pixel;
     kernel({lines, count, across.input, channels, group_width, across.taps, across.stride, across.dilation,
             across.before - pixel * across.stride, pixels, epilogue.result(frame, row, 0),
-            epilogue.finish(frame, row, 0)});
+            epilogue.finish(frame, row, 0), upcoming});
     epilogue.complete(frame, {row, pixels, 0, channels});
   }
 };
@@ -82,7 +86,7 @@ void add_window(Builder& builder, const Node& node) {
   Tensor filter;
   if (!is_pool) {
     const Tensor given = builder.constant(node.input(1), DType::F32);
-    filter = transposed(given.reshaped({given.shape().front(), element_count(extent), group_width}), Integers{2, 1, 0});
+    filter = transposed(given.reshaped({given.shape().front(), element_count(extent), group_width}), Integers{1, 2, 0});
   }
   const SlideKernel kernel =
       slide_kernel(builder.settings().isa, {is_pool ? node.attributes().op("combine") : Op::Multiply, group_width,

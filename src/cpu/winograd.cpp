@@ -15,24 +15,32 @@ namespace {
 
 /// [batch, slices, height, width, channels], with one slice for an image of two spatial axes.
 struct Volume {
-  explicit Volume(const Integers& shape)
+  explicit Volume(const Integers& shape, int64_t dilation = 1)
       : batch(shape[0]),
         slices(shape.size() == 5 ? shape[1] : 1),
         height(shape.end()[-3]),
         width(shape.end()[-2]),
-        channels(shape.back()) {}
+        channels(shape.back()),
+        step(dilation) {}
 
-  int64_t patches_across() const { return ceil_divide(width, kPatchOutputs); }
-  int64_t patches_in_slice() const { return ceil_divide(height, kPatchOutputs) * patches_across(); }
+  /// A dilated convolution is a plain one on each lattice of pixels that lie `step` apart, so their patches interleave.
+  int64_t patches_along(int64_t length) const {
+    return length / (kPatchOutputs * step) * step + std::min(length % (kPatchOutputs * step), step);
+  }
+  int64_t start_of(int64_t patch) const { return patch / step * step * kPatchOutputs + patch % step; }
+  int64_t patches_across() const { return patches_along(width); }
+  int64_t patches_in_slice() const { return patches_along(height) * patches_across(); }
   int64_t slice_offset(int64_t sample, int64_t slice) const {
     return (sample * slices + slice) * height * width * channels;
   }
 
   /// Patches go by slice, and else by line.
-  int64_t ahead() const { return (slices > 1 ? height : kPatchOutputs) * width * channels; }
+  int64_t ahead() const { return (slices > 1 ? height : step > 1 ? 1 : kPatchOutputs) * width * channels; }
 
-  int64_t batch, slices, height, width, channels;
+  int64_t batch, slices, height, width, channels, step;
 };
+
+int64_t dilation_of(const Node& conv) { return conv.attributes().integers("dilations").back(); }
 
 /// For each point, in the order of the kernels (by column, then row), the panels of G g G^T as [taps * inputs,
 /// outputs].
@@ -80,8 +88,8 @@ class BoundWinograd {
         weights_(weights),
         epilogue_(epilogue.at(sizes)),
         image_(image.at(sizes)),
-        input_(image_.shape),
-        output_(evaluate(node.output().shape(), sizes)),
+        input_(image_.shape, dilation_of(node)),
+        output_(evaluate(node.output().shape(), sizes), dilation_of(node)),
         taps_(Volume(evaluate(node.input(1).shape())).slices),
         before_(evaluate(node.attributes().sizes("before"), sizes)) {
     before_.insert(before_.begin(), 3 - before_.size(), 0);
@@ -127,8 +135,8 @@ class BoundWinograd {
   std::pair<int64_t, Patch> locate(int64_t patch) const {
     const int64_t within = patch % output_.patches_in_slice();
     return {patch / output_.patches_in_slice(),
-            {within / output_.patches_across() * kPatchOutputs, within % output_.patches_across() * kPatchOutputs,
-             output_.height, output_.width, output_.channels, output_.ahead()}};
+            {output_.start_of(within / output_.patches_across()), output_.start_of(within % output_.patches_across()),
+             output_.height, output_.width, output_.channels, output_.ahead(), output_.step}};
   }
 
   void run(const Frame& frame, const Chunk& chunk) const {
@@ -148,7 +156,7 @@ class BoundWinograd {
       const bool is_padding = slice < 0 || slice >= input_.slices;
       transforms_.transform_input(image + input_.slice_offset(sample, is_padding ? 0 : slice),
                                   {patch.top - before_[1], patch.left - before_[2], is_padding ? 0 : input_.height,
-                                   input_.width, input_.channels, input_.ahead()},
+                                   input_.width, input_.channels, input_.ahead(), input_.step},
                                   inputs + row * input_.channels, input_stride);
     });
 
@@ -198,15 +206,18 @@ bool suits_winograd(const Node& node, const Settings& settings) {
   if (node.op() != Op::Conv || node.attributes().integer("groups") != 1 || node.output().rank() < 4) return false;
   const Window window = Window::from(node.attributes());
   const Integers ones(window.rank(), 1);
+  const Integers dilations = window.rank() == 2 ? Integers(2, dilation_of(node)) : ones;
   const Volume filter(evaluate(node.input(1).shape()));
-  if (window.strides != ones || window.dilations != ones || filter.height != 3 || filter.width != 3) return false;
-  // The transforms are not repaid with few input channels, nor the fourfold weights with few patches.
+  if (window.strides != ones || window.dilations != dilations || filter.height != 3 || filter.width != 3) return false;
+  // The transforms are not repaid with few input channels, nor the fourfold weights with few or half-empty patches.
   constexpr int64_t kFewestChannels = 12;
   constexpr int64_t kFewestPatches = 9;
+  constexpr int64_t kFewestPixels = 6;  // In each patch.
   Integers shape = largest_shape(node.output().shape(), settings.optimum);
   for (int64_t& size : shape) size = std::min<int64_t>(size, 1024);
-  const Volume output(shape);
-  return filter.channels >= kFewestChannels && std::min(output.height, output.width) > 2 &&
+  const Volume output(shape, dilation_of(node));
+  return filter.channels >= kFewestChannels &&
+         output.height * output.width >= kFewestPixels * output.patches_in_slice() &&
          output.batch * output.slices * output.patches_in_slice() >= kFewestPatches;
 }
 
@@ -214,7 +225,7 @@ void add_winograd(Builder& builder, const Node& node) {
   const Isa isa = builder.settings().isa;
   const Tensor filter = builder.constant(node.input(1), DType::F32);
   const Volume shape(filter.shape());
-  const Panels panels(multiply_kernels(isa), shape.slices * shape.channels, shape.batch);
+  const Panels panels(isa, shape.slices * shape.channels, shape.batch);
   const std::shared_ptr<float> weights = transform_filter(filter, panels, builder.pool());
   const Array image = builder.dense(node.input(0), DType::F32);
   const Epilogue epilogue(builder, node, false);

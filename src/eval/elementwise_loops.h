@@ -137,6 +137,7 @@ ElementwiseLoop find(Op op, DType operand, DType result) {
     return if_taken<Compiler>(
         result, []<typename To>(To) -> ElementwiseLoop { return Compiler::template run<map_scaled<quantize<To>>>; });
   }
+  if (op == Op::Cast && operand == DType::Bool) operand = DType::U8;
   return if_taken<Compiler>(operand, [&]<typename T>(T) -> ElementwiseLoop {
     if (op == Op::Cast) {
       return if_taken<Compiler>(

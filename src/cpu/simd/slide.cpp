@@ -1,5 +1,6 @@
 #include "cpu/simd/slide.h"
 
+#include "base/tensor.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,42 +15,67 @@ namespace {
 
 constexpr int kPixels = HWY_TARGET <= HWY_AVX2 ? 8 : 2;
 
+/// Brings memory into the L2 cache in equal shares.
+class Fetcher {
+ public:
+  Fetcher(std::span<const float> memory, int64_t shares)
+      : next_(memory.data()), share_(ceil_divide(std::ssize(memory), shares * kLine)) {}
+
+  HWY_INLINE void advance() {
+    for (int64_t line = 0; line < share_; ++line, next_ += kLine) __builtin_prefetch(next_, 0, 2);
+  }
+
+ private:
+  static constexpr int64_t kLine = 16;
+  const float* next_;
+  int64_t share_;
+};
+
 /// One vector of channels of kPixels pixels. It takes kTaps neighbouring taps at a time, and loads each input once for
 /// all of them; with one tap at a time, any stride and dilation will do.
 template <Op kCombine, int kTaps, int kStride, bool kHasGroups, bool kIsInside>
 HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t channel) {
+  constexpr int kInputs = (kPixels - 1) * kStride + kTaps;
   const Lanes lanes(window.channels - channel);
   const int64_t channels = window.channels;
   const int64_t step = kTaps == 1 ? window.stride : 1;
   const Vector padding = splat(kCombine == Op::Maximum ? -std::numeric_limits<float>::infinity() : 0);
+  const hn::RebindToSigned<decltype(kFloats)> integers;
+  const auto group_starts = hn::Iota(integers, 0) & hn::Set(integers, static_cast<int>(-window.group_width));
   Vector totals[kPixels];
   KILN_UNROLL
   for (Vector& total : totals) total = padding;
-  const hn::RebindToSigned<decltype(kFloats)> integers;
-  const auto group_starts = hn::Iota(integers, 0) & hn::Set(integers, static_cast<int>(-window.group_width));
   for (int64_t line = 0; line < window.line_count; ++line) {
-    const auto members = hn::IndicesFromVec(kFloats, group_starts + hn::Set(integers, window.lines[line].member));
     for (int64_t first_tap = 0; first_tap < (kTaps == 1 ? window.taps : 1); ++first_tap) {
-      Vector weights[kTaps];
-      KILN_UNROLL
-      for (int tap = 0; tap < kTaps && kCombine == Op::Multiply; ++tap) {
-        weights[tap] = lanes.load(window.lines[line].filter + (first_tap + tap) * channels + channel);
-      }
       const int64_t first = pixel * window.stride + first_tap * window.dilation - window.before;
       const float* from = window.lines[line].pixels + first * channels + channel;
+      Vector inputs[kInputs];
       KILN_UNROLL
-      for (int input = 0; input < (kPixels - 1) * kStride + kTaps; ++input, from += step * channels) {
-        if (!kIsInside && static_cast<uint64_t>(first + input * step) >= static_cast<uint64_t>(window.input_width))
-          continue;
-        const Vector x = kHasGroups ? hn::TableLookupLanes(lanes.load(from), members) : lanes.load(from);
+      for (int input = 0; input < kInputs; ++input, from += step * channels) {
+        const bool exists =
+            kIsInside || static_cast<uint64_t>(first + input * step) < static_cast<uint64_t>(window.input_width);
+        inputs[input] = exists ? lanes.load(from) : padding;
+      }
+      // Each channel of the result reads each member of its group in turn.
+      const float* filter = window.lines[line].filter + first_tap * window.group_width * channels + channel;
+      for (int member = 0; member < (kHasGroups ? window.group_width : 1); ++member, filter += channels) {
+        const auto members = hn::IndicesFromVec(kFloats, group_starts + hn::Set(integers, member));
+        Vector weights[kTaps];
         KILN_UNROLL
-        for (int tap = 0; tap < kTaps; ++tap) {
-          if (input < tap || (input - tap) % kStride != 0 || (input - tap) / kStride >= kPixels) continue;
-          Vector& total = totals[(input - tap) / kStride];
-          if constexpr (kCombine == Op::Multiply) {
-            total = hn::MulAdd(x, weights[tap], total);
-          } else {
-            total = kCombine == Op::Add ? total + x : maximum(total, x);
+        for (int tap = 0; tap < kTaps && kCombine == Op::Multiply; ++tap)
+          weights[tap] = lanes.load(filter + tap * window.group_width * channels);
+        KILN_UNROLL
+        for (int input = 0; input < kInputs; ++input) {
+          const Vector x = kHasGroups ? hn::TableLookupLanes(inputs[input], members) : inputs[input];
+          KILN_UNROLL
+          for (int tap = 0; tap < kTaps; ++tap) {
+            if (input < tap || (input - tap) % kStride != 0 || (input - tap) / kStride >= kPixels) continue;
+            Vector& total = totals[(input - tap) / kStride];
+            if constexpr (kCombine == Op::Multiply) {
+              total = hn::MulAdd(x, weights[tap], total);
+            } else {
+              total = kCombine == Op::Add ? total + x : maximum(total, x);
+            }
           }
         }
       }
@@ -60,7 +86,6 @@ HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t ch
   KILN_UNROLL
   for (int index = 0; index < kPixels; ++index, offset += channels) {
     if (!kIsInside && pixel + index >= window.pixels) break;
-    if (kIsInside) __builtin_prefetch(window.result + window.pixels * channels + offset, 1, 2);
     store_finished(totals[index] + bias, window.finish, lanes, window.result, offset);
   }
 }
@@ -68,11 +93,19 @@ HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t ch
 template <Op kCombine, int kTaps = 1, int kStride = 1, bool kHasGroups = false>
 void slide(const LineWindow& given) {
   const LineWindow window = given;  // A copy, which stores cannot alias.
+  // What the next line touches first is fetched in the order of memory, a share with each vector of channels.
+  const int64_t vectors = ceil_divide(window.pixels, kPixels) * ceil_divide(window.channels, kLanes);
+  Fetcher upcoming(window.upcoming, vectors);
+  Fetcher next_result({window.result + window.pixels * window.channels,
+                       window.upcoming.empty() ? 0 : static_cast<size_t>(window.pixels * window.channels)},
+                      vectors);
   for (int64_t pixel = 0; pixel < window.pixels; pixel += kPixels) {
     const int64_t first = pixel * window.stride - window.before;
     const int64_t last = first + (kPixels - 1) * window.stride + (window.taps - 1) * window.dilation;
     const bool is_inside = first >= 0 && last < window.input_width && pixel + kPixels <= window.pixels;
     for (int64_t channel = 0; channel < window.channels; channel += kLanes) {
+      upcoming.advance();
+      next_result.advance();
       if (is_inside) {
         slide_pixels<kCombine, kTaps, kStride, kHasGroups, true>(window, pixel, channel);
       } else {

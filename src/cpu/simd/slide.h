@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "cpu/simd/finish.h"
 #include "cpu/simd/isa.h"
@@ -12,8 +13,7 @@ namespace kiln::cpu {
 /// A line of the image that a line of the result reads.
 struct InputLine {
   const float* pixels;
-  const float* filter;  ///< [taps, channels]. Null for a pool.
-  int member;           ///< Each channel of the result reads this channel of its group.
+  const float* filter;  ///< [taps, group width, channels]. Null for a pool.
 };
 
 /// Consecutive pixels of one line of the result. Tap t of pixel p reads the pixel p * stride + t * dilation - before
@@ -26,6 +26,7 @@ struct LineWindow {
   int64_t pixels;
   float* result;
   Finish finish;
+  std::span<const float> upcoming;  ///< What the next line of the result reads anew, if that is worth fetching.
 };
 
 using SlideKernel = void (*)(const LineWindow& window);

@@ -46,18 +46,18 @@ HWY_INLINE bool lies_in(int64_t index, int64_t size) {
 }
 
 void transform_input(const float* image, const Patch& patch, float* points, int64_t point_stride) {
-  const auto [top, left, height, width, channels, ahead] = patch;
+  const auto [top, left, height, width, channels, ahead, step] = patch;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const Lanes lanes(channels - channel);
     Vector columns[kPatchInputs][kPatchInputs];
     for (int y = 0; y < kPatchInputs; ++y) {
-      const float* from = image + ((top + y) * width + left) * channels + channel;
-      const int64_t readable = lies_in(top + y, height) ? width : 0;
+      const float* from = image + ((top + y * step) * width + left) * channels + channel;
+      const int64_t readable = lies_in(top + y * step, height) ? width : 0;
       Vector line[kPatchInputs];
       KILN_UNROLL
       for (int x = 0; x < kPatchInputs; ++x) {
-        line[x] = lies_in(left + x, readable) ? lanes.load(from + x * channels) : splat(0);
-        if (x >= kPatchInputs - kPatchOutputs) __builtin_prefetch(from + ahead + x * channels, 0, 2);
+        line[x] = lies_in(left + x * step, readable) ? lanes.load(from + x * step * channels) : splat(0);
+        if (x >= kPatchInputs - kPatchOutputs) __builtin_prefetch(from + ahead + x * step * channels, 0, 2);
       }
       to_points(line);
       KILN_UNROLL
@@ -75,7 +75,7 @@ void transform_input(const float* image, const Patch& patch, float* points, int6
 
 void transform_output(const float* points, int64_t point_stride, const Patch& patch, const Finish& given,
                       float* image) {
-  const auto [top, left, height, width, channels, ahead] = patch;
+  const auto [top, left, height, width, channels, ahead, step] = patch;
   const Finish finish = given;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const Lanes lanes(channels - channel);
@@ -93,12 +93,12 @@ void transform_output(const float* points, int64_t point_stride, const Patch& pa
     const Vector bias = load_bias(finish, lanes, channel);
     KILN_UNROLL
     for (int y = 0; y < kPatchOutputs; ++y) {
-      if (top + y >= height) break;
+      if (top + y * step >= height) break;
       from_points(lines[y]);
       KILN_UNROLL
       for (int x = 0; x < kPatchOutputs; ++x) {
-        if (left + x >= width) break;
-        const int64_t offset = ((top + y) * width + left + x) * channels + channel;
+        if (left + x * step >= width) break;
+        const int64_t offset = ((top + y * step) * width + left + x * step) * channels + channel;
         __builtin_prefetch(image + ahead + offset, 1, 2);
         store_finished(lines[y][x] + bias, finish, lanes, image, offset);
       }

@@ -17,6 +17,7 @@ struct Patch {
   int64_t top, left;
   int64_t height, width, channels;  ///< Of the image.
   int64_t ahead;                    ///< The offset of a patch to prefetch meanwhile.
+  int64_t step;                     ///< Between its pixels: the dilation.
 };
 
 /// The channels of a patch's transform are consecutive, and its points lie `point_stride` apart.

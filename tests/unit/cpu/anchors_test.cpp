@@ -212,8 +212,10 @@ TEST_P(Anchors, WinogradConvolutions) {
     const int64_t rank = layer.one_in(4) ? 3 : 2;
     Integers filter{layer.between(1, rank == 2 ? 90 : 20), 3, 3, layer.between(16, rank == 2 ? 90 : 20)};
     if (rank == 3) filter.insert(filter.begin() + 1, layer.between(1, 3));
-    const Value x = layer.image(rank, 4, filter.back());
-    return conv(x, layer.weights(filter), layer.window(rank, 1, 1));
+    const Value x = layer.image(rank, rank == 2 ? 8 : 4, filter.back());
+    Window window = layer.window(rank, 1, 1);
+    if (rank == 2 && layer.one_in(3)) window.dilations.assign(2, layer.between(2, 3));
+    return conv(x, layer.weights(filter), window);
   });
 }
 
