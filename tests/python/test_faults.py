@@ -178,6 +178,17 @@ def test_a_fork_during_a_call_gives_an_error_and_no_hang(save_model, cpu):
     assert set(rest) <= {"works", refusal}
 
 
+def test_the_exit_of_a_child_leaves_the_parents_files(save_model, cpu):
+    script = """
+        import os, sys, onnx, tensorkiln.onnx.backend
+        prepared = tensorkiln.onnx.backend.prepare(onnx.load(sys.argv[1]))
+        if os.fork() != 0:
+            os.wait()
+            print(prepared.run({"x": [[1]]}).y)  # A new rank, for which the model is read again.
+    """
+    assert run_script(script, save_model("m (float[] x) => (y) { y = Neg(x) }")).stdout == "[[-1.]]\n"
+
+
 @pytest.fixture
 def press_ctrl_c():
     """Gives a function that has Ctrl-C come after a little more work. Its list gets the function that notices."""

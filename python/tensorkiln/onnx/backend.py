@@ -4,11 +4,7 @@ outputs = tensorkiln.onnx.backend.prepare(onnx.load("model.onnx"), "CUDA").run([
 """
 
 import functools
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +15,8 @@ from onnx.backend import base
 
 import tensorkiln
 
+from .._scratch import scratch_folder
+
 
 class PreparedModel(base.BackendRep):
     def __init__(self, model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> None:
@@ -26,9 +24,7 @@ class PreparedModel(base.BackendRep):
         self._inputs = [declared.name for declared in model.graph.input if declared.name not in weights]
         self._outputs = [declared.name for declared in model.graph.output]
         # An engine reads its model again for inputs that need another graph, so the file lasts as long as we do.
-        folder = tempfile.mkdtemp()
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        onnx.save(model, path := Path(folder, "model.onnx"))
+        onnx.save(model, path := scratch_folder(self) / "model.onnx")
         self._engine = tensorkiln.compile(path, device.lower(), **options)
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:

@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import tempfile
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from .. import _core
 from .._engine import Engine
 from .._error import Error
 from .._options import Shape
+from .._scratch import scratch_folder
 from ._names import spellings
 from ._parts import Arrays, EnginePart, Options, PaddlePart
 
@@ -46,18 +46,11 @@ def saved_path(model: Path) -> Path:
     return Path(f"{model.with_suffix('') if model.suffix.lower() in (*PROGRAM_SUFFIXES, '.kiln') else model}.kiln")
 
 
-def _remove(folder: Path, owner: int) -> None:
-    """The child of a fork leaves the folder to its parent."""
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 class Model:
     """It runs from any thread. `locate` gives a Paddle model or what `save` wrote, and is lent a folder."""
 
     def __init__(self, locate: Callable[[Path], Path], options: Options) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="tensorkiln-"))
-        weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._folder = scratch_folder(self)
         path = locate(self._folder).absolute()
         self._description = self._describe(path, options)
         self.left_out = [LeftOut(**each) for each in self._description["left_out"]]
