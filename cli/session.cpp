@@ -162,6 +162,7 @@ std::vector<Array> views_of(const std::vector<HostArray>& arrays) {
 }
 
 std::string type_of(const Port& port) {
+  if (port.rank_is_unknown != 0) return fmt::format("{}[...]", kiln_dtype_name(port.dtype));
   return fmt::format("{}[{}]", kiln_dtype_name(port.dtype), fmt::join(port.sizes, port.sizes + port.rank, ", "));
 }
 

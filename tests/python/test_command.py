@@ -202,3 +202,8 @@ def test_serve_is_handed_to_python(model, monkeypatch, flags, status, message):
         port = probe.getsockname()[1]
     result = run_command("serve", model, f"--port={port}", flags, check=False)
     assert (result.returncode, message in result.stderr) == (status, True)
+
+
+def test_an_unknown_rank_does_not_look_like_a_scalar(save_model, device):
+    model = save_model("m (float[] x) => (y) { y = Neg(x) }")
+    assert "x float32[...]" in run_command("inspect", model, "-d", device).stdout
