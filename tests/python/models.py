@@ -1,6 +1,10 @@
 """Small models in ONNX's text syntax and their inputs, for the tests of the interfaces."""
 
+from pathlib import Path
+
 import numpy as np
+
+PADDLE = Path(__file__).parent / "data" / "paddle_linear"
 
 DENSE = """dense (float[batch, 3] x) => (float[batch, 2] y, float[batch, 3] doubled) {
     product = MatMul(x, w)

@@ -3,6 +3,7 @@
 import logging
 import os
 import resource
+import shutil
 import signal
 import stat
 import subprocess
@@ -11,7 +12,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from command import PACKAGE, run_command, run_script
-from models import DENSE, ENDLESS, LOOKUP, W, dense, rows
+from models import DENSE, ENDLESS, LOOKUP, PADDLE, W, dense, rows
 from numpy.testing import assert_array_equal
 
 import tensorkiln
@@ -176,6 +177,24 @@ def test_a_fork_during_a_call_gives_an_error_and_no_hang(save_model, cpu):
     assert "forked during a call" in refusal
     assert (rest[0], len(rest)) == ("works", 16)
     assert set(rest) <= {"works", refusal}
+
+
+def test_a_fork_while_a_predictor_builds_does_not_hang(cpu, tmp_path):
+    shutil.copy(PADDLE / "model.pdiparams", tmp_path)
+    (tmp_path / "model.json").write_text((PADDLE / "model.json").read_text().replace("[-1,", "[2,"))
+    script = """
+        import logging, os, signal, sys, threading, numpy as np, tensorkiln.paddle as inference
+        predictor, building = inference.create_predictor(inference.Config(sys.argv[1])), threading.Event()
+        logging.getLogger("tensorkiln").info = lambda _: (building.set(), threading.Event().wait())
+        inputs = [np.ones((5, 3), np.float32)]  # Not the declared shape, so it builds again.
+        threading.Thread(target=predictor.clone().run, args=[inputs], daemon=True).start()
+        building.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            predictor.run(inputs)
+        os.wait()
+    """
+    assert "forked during a call" in run_script(script, tmp_path).stderr
 
 
 def test_the_exit_of_a_child_leaves_the_parents_files(save_model, cpu):

@@ -15,13 +15,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import run_command, run_script
-from models import DENSE, W, dense, rows
+from models import DENSE, PADDLE, W, dense, rows
 from numpy.testing import assert_array_equal
 
 import tensorkiln
 from tensorkiln import paddle as inference
 
-PADDLE = Path(__file__).parent / "data" / "paddle_linear"
 NAMES = ["two words", "модель 模型 🙂", os.fsdecode(b"caf\xe9"), "a=b,c:{0}%s'\""]
 
 

@@ -15,7 +15,7 @@ from onnx.backend import base
 
 import tensorkiln
 
-from .._scratch import scratch_folder
+from .._forks import scratch_folder
 
 
 class PreparedModel(base.BackendRep):

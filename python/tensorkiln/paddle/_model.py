@@ -14,8 +14,8 @@ from typing import Any
 from .. import _core
 from .._engine import Engine
 from .._error import Error
+from .._forks import scratch_folder
 from .._options import Shape
-from .._scratch import scratch_folder
 from ._names import spellings
 from ._parts import Arrays, EnginePart, Options, PaddlePart
 

@@ -1,6 +1,5 @@
 """The two ways to run a model, or a part of one."""
 
-import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._engine import Engine, compile
 from .._error import Error
+from .._forks import Lock
 from .._options import FilePath, Profile, Shape
 from ._names import keep_fp32_patterns
 
@@ -36,7 +36,7 @@ class EnginePart:
     """Paddle does not hold an input to the sizes that it declares. Here, the first to depart builds a looser engine."""
 
     def __init__(self, path: Path, options: Options) -> None:
-        self._path, self._options, self._lock = path, options, threading.Lock()
+        self._path, self._options, self._lock = path, options, Lock()
         self._build([options.ranges] if options.ranges else [])
 
     def _build(self, profiles: Sequence[Profile]) -> None:
@@ -88,7 +88,7 @@ class PaddlePart:
         config.delete_pass("common_subexpression_elimination_pass")  # It loses one of two equal outputs.
         config.disable_glog_info()
         config.set_cpu_math_library_num_threads(options.threads or 1)
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._predictor = in_paddle(lambda: paddle.inference.create_predictor(config))
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:

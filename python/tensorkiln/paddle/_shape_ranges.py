@@ -1,12 +1,12 @@
 """Paddle's file of shape ranges, which is protobuf text."""
 
 import re
-import threading
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 from .._error import Error
+from .._forks import Lock
 from .._options import Profile, Shape
 
 FIELDS = ("min_shape", "opt_shape", "max_shape")
@@ -42,7 +42,7 @@ class RangeCollector:
     def __init__(self, path: str) -> None:
         self._path = Path(path)
         self._counts: dict[str, list[Counter[int]]] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def add(self, shapes: Mapping[str, Shape]) -> None:
         with self._lock:

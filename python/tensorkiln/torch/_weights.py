@@ -5,12 +5,12 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from threading import RLock
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
+from .._forks import Lock
 from ._nodes import device_of, has_effects, log
 from ._partition import with_engines
 
@@ -48,7 +48,7 @@ class FrozenGraph:
         self._positions = sorted(weight_positions)
         self._builds: dict[tuple[int, ...], _Build] = {}
         self._strikes: Counter[int] = Counter()
-        self._lock = RLock()
+        self._lock = Lock()
 
     def __call__(self, arguments: list[Any]) -> Any:
         if self._may_guess and len(builds := list(self._builds.values())) == 1:

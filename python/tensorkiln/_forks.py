@@ -1,8 +1,24 @@
+"""Things that the child of a fork must not take over from its parent."""
+
 import os
 import shutil
 import tempfile
+import threading
 import weakref
 from pathlib import Path
+
+
+class Lock:
+    """A reentrant lock that each process has its own of, since its holder may not survive a fork."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._locks[os.getpid()].release()
 
 
 def scratch_folder(owner: object) -> Path:
