@@ -12,7 +12,7 @@ RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 SANITIZED := -O1 -g1 -fsanitize=thread
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
-.PHONY: help demo build build-tests test test-full test-gpu test-threads bench-serving bench-cpu bench-gpu bench-trained bench-paddle bench-tensorflow lint format wheel clean
+.PHONY: help demo build build-tests test test-full test-gpu test-threads bench-serving bench-cpu bench-gpu bench-operators bench-trained bench-paddle bench-tensorflow lint format wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -52,6 +52,9 @@ bench-cpu: build .venv/group-bench ## Time the CPU cases beside the peers; pass 
 
 bench-gpu: build .venv/group-bench ## Time the GPU cases beside the peers; pass options in ARGS
 	$(RUN) python -m bench cuda $(ARGS)
+
+bench-operators: build .venv/group-bench ## Time each operator alone beside a peer, worst first; pass options in ARGS
+	$(RUN) python -m bench.operators $(if $(HAS_GPU),cuda,cpu) $(ARGS)
 
 bench-trained: build .venv/group-bench ## Time trained models and recurrent layers beside ONNX Runtime
 	$(RUN) python -m bench.trained $(ARGS)

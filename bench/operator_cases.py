@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def normal(*shape: int) -> NDArray[Any]:
 
 
 def weights(*shape: int) -> NDArray[Any]:
-    return normal(*shape) / np.float32(math.sqrt(math.prod(shape[1:])))
+    return np.asarray(normal(*shape) / math.sqrt(math.prod(shape[1:])))
 
 
 def below(limit: int, *shape: int) -> NDArray[Any]:
@@ -65,7 +66,7 @@ def elementwise(scale: Scale) -> Iterator[Case]:
     x, y = normal(scale.rows, scale.width), normal(scale.rows, scale.width)
     positive, mask = np.abs(x) + 1, x > 0
     whole, divisors = below(1000, *x.shape), below(9, *x.shape) + 1
-    unary = {
+    unary: dict[str, Callable[..., Any]] = {
         "Relu": torch.relu,
         "Sigmoid": torch.sigmoid,
         "Tanh": torch.tanh,
@@ -139,7 +140,7 @@ def reductions(scale: Scale) -> Iterator[Case]:
     yield Case("Softmax, rows of 2", "Softmax", lambda x: x.softmax(1), [x.reshape(-1, 2)])
     yield Case("Softmax, channels", "Softmax<axis=1>", lambda x: x.softmax(1), [image])
     yield Case("LogSoftmax", "LogSoftmax", lambda x: x.log_softmax(1), [x])
-    norms = {
+    norms: dict[str, tuple[Callable[..., Any], NDArray[Any], list[Any]]] = {
         "LayerNormalization": (lambda x, w, b: functional.layer_norm(x, w.shape, w, b), x, [row, row]),
         "RMSNormalization": (lambda x, w: functional.rms_norm(x, w.shape, w, 1e-5), x, [row]),
         "InstanceNormalization": (lambda x, w, b: functional.instance_norm(x, None, None, w, b), image, [channel] * 2),
@@ -177,7 +178,7 @@ def products(scale: Scale) -> Iterator[Case]:
     yield Case("Einsum", f'Einsum<equation="{equation}">', lambda a, b: torch.einsum(equation, a, b), [heads] * 2)
     attend = functional.scaled_dot_product_attention
     yield Case("Attention", "Attention", attend, [heads] * 3)
-    yield Case("Attention, causal", "Attention<is_causal=1>", lambda *qkv: attend(*qkv, is_causal=True), [heads] * 3)
+    yield Case("Attention, causal", "Attention<is_causal=1>", partial(attend, is_causal=True), [heads] * 3)
     yield Case("Attention, one query", "Attention", attend, [heads[:, :, :1].copy(), heads, heads])
 
     hidden = scale.width // 4

@@ -1,5 +1,6 @@
 """The benchmark harness: its arithmetic, its refusal of wrong answers, and one case end to end."""
 
+import argparse
 import json
 import math
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bench import operators
 from bench.accuracy import relative_error
 from bench.cases import ENGINE, Row
 from bench.report import read_rows, table, write_rows
@@ -46,3 +48,11 @@ def test_one_case_beside_a_peer(device, tmp_path):
     rows = json.loads(output.read_text())
     assert [(row["case"], row["engine"]) for row in rows] == [(case, ENGINE), (case, peer)]
     assert all(row["ms"] > 0 and row["error"] <= row["bound"] for row in rows)
+
+
+def test_every_operator_case_runs_right_beside_pytorch(device, monkeypatch):
+    monkeypatch.setattr(operators, "BURST_SECONDS", 0)
+    arguments = argparse.Namespace(device=device, peer="pytorch", threads=1, rounds=1)
+    results = [operators.measure(case.name, case, arguments) for case in operators.cases(operators.SCALES["tiny"])]
+    assert len(results) > 100
+    assert [result.name for result in results if not result.is_right] == []
