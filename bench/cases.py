@@ -68,5 +68,6 @@ CASES = {
         Case("cpu", NETWORKS["mobilenetv2"], 1, 224),
         Case("cpu", NETWORKS["vit"], 1, 224),
         Case("cpu", NETWORKS["unet3d_narrow"], 1, 64),
+        Case("padded", NETWORKS["classifier"], 8, 128),
     ),
 }

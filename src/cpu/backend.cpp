@@ -59,7 +59,8 @@ class CpuBackend final : public Backend {
     return {.storage = storage_type(precision),
             .multiplies_bytes = multiplies_bytes,
             .claims = claims,
-            .vectorises_channels = true};
+            .vectorises_channels = true,
+            .packing_operations = int64_t{1} << 28};
   }
 
   std::unique_ptr<Program> compile(const Graph& lowered, const CompileSettings& settings) override {

@@ -7,8 +7,11 @@ import onnxruntime
 import pytest
 
 import tensorkiln
+from bench.accuracy import FP32_BOUND, NARROW_BOUND, relative_error
 
 RANDOM = np.random.default_rng(0)
+PRECISIONS = {"cpu": "fp32", "cuda": "fp16"}
+BOUNDS = {"cpu": FP32_BOUND, "cuda": NARROW_BOUND}
 LARGE_BATCH = dict.fromkeys(("input_ids", "attention_mask"), ((1024, 384),) * 3)
 
 
@@ -24,16 +27,16 @@ def feeds():
         yield {"input_ids": RANDOM.integers(2, 1000, mask.shape), "attention_mask": mask}
 
 
-def compile_packed(path, gpu, **options):
-    engine = tensorkiln.compile(path, gpu, "fp16", profiles=[LARGE_BATCH], **options)
-    if not any(step.method.startswith("hopper") for step in engine.steps):
+def compile_packed(path, device, **options):
+    engine = tensorkiln.compile(path, device, PRECISIONS[device], profiles=[LARGE_BATCH], **options)
+    if device == "cuda" and not any(step.method.startswith("hopper") for step in engine.steps):
         pytest.skip("only Hopper's products take their count of rows from the device")
     assert any(step.summary == "nonzero" for step in engine.steps)
     return engine
 
 
 @pytest.mark.parametrize(("heads", "fill"), [(4, -np.inf), (8, np.finfo(np.float32).min), (64, -np.inf)])
-def test_a_sequence_of_nans_does_not_reach_its_neighbours(gpu, save_model, heads, fill):
+def test_a_sequence_of_nans_does_not_reach_its_neighbours(device, save_model, heads, fill):
     layer = """p{0} = MatMul(x{0}, w) q{0}, k{0}, v{0} = Split<axis=2, num_outputs=3>(p{0})
         a{0} = Reshape(q{0}, split) b{0} = Reshape(k{0}, split) c{0} = Reshape(v{0}, split)
         d{0} = Transpose<perm=[0,2,1,3]>(a{0}) e{0} = Transpose<perm=[0,2,3,1]>(b{0})
@@ -57,35 +60,33 @@ def test_a_sequence_of_nans_does_not_reach_its_neighbours(gpu, save_model, heads
         zero=np.array(0, np.float32),
         fill=np.array(fill, np.float32),
     )
-    engine, session = compile_packed(path, gpu), onnxruntime.InferenceSession(path)
+    engine, session = compile_packed(path, device), onnxruntime.InferenceSession(path)
     for feed in feeds():
         (expected,) = session.run(None, feed)
-        np.testing.assert_allclose(engine.run(feed)["y"], expected, atol=0.03)
+        np.testing.assert_allclose(engine.run(feed)["y"], expected, atol=0.03 if device == "cuda" else 1e-4)
 
 
 @pytest.mark.parametrize("exporter", ["script", pytest.param("dynamo", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["bert_classes", "roberta_classes", "distilbert_classes", "bert_mean"])
-def test_matches_pytorch(gpu, name, exporter):
+def test_matches_pytorch(device, name, exporter):
     import torch
     from architectures import POOLED
 
-    from bench.accuracy import NARROW_BOUND, relative_error
     from bench.export import OUTPUT, exported
 
     model = POOLED[name].build()
-    engine = compile_packed(exported(POOLED[name], model, exporter), gpu)
+    engine = compile_packed(exported(POOLED[name], model, exporter), device)
     for feed in feeds():
         # PyTorch and its exports disagree on what a sequence with no tokens gives.
         has_tokens = feed["attention_mask"].any(axis=1)
         expected = model(*map(torch.from_numpy, feed.values())).numpy()
-        assert relative_error(engine.run(feed)[OUTPUT][has_tokens], expected[has_tokens]) <= NARROW_BOUND
+        assert relative_error(engine.run(feed)[OUTPUT][has_tokens], expected[has_tokens]) <= BOUNDS[device]
 
 
-def test_padding_that_an_output_observes_is_dropped_only_on_request(gpu, tmp_path):
+def test_padding_that_an_output_observes_is_dropped_only_on_request(device, tmp_path):
     import torch
     from architectures import POOLED
 
-    from bench.accuracy import NARROW_BOUND, relative_error
     from bench.export import OUTPUT, exported
     from bench.models import Text
 
@@ -93,13 +94,13 @@ def test_padding_that_an_output_observes_is_dropped_only_on_request(gpu, tmp_pat
     network = dataclasses.replace(pooled, name="bert_states", create=lambda: Text(pooled.create().model))
     model = network.build()
     path = exported(network, model, "script")
-    compile_packed(path, gpu, ignore_padding=True).save(tmp_path / "packed.kiln")
-    packed = tensorkiln.load(tmp_path / "packed.kiln", gpu)
+    compile_packed(path, device, ignore_padding=True).save(tmp_path / "packed.kiln")
+    packed = tensorkiln.load(tmp_path / "packed.kiln", device)
     assert any(step.summary == "nonzero" for step in packed.steps)
-    whole = tensorkiln.compile(path, gpu, "fp16", profiles=[LARGE_BATCH])
+    whole = tensorkiln.compile(path, device, PRECISIONS[device], profiles=[LARGE_BATCH])
     for feed in feeds():
         wanted = feed["attention_mask"].astype(bool)
         expected = model(*map(torch.from_numpy, feed.values())).numpy()
-        assert relative_error(packed.run(feed)[OUTPUT][wanted], expected[wanted]) <= NARROW_BOUND
+        assert relative_error(packed.run(feed)[OUTPUT][wanted], expected[wanted]) <= BOUNDS[device]
         has_tokens = wanted.any(axis=1)
-        assert relative_error(whole.run(feed)[OUTPUT][has_tokens], expected[has_tokens]) <= NARROW_BOUND
+        assert relative_error(whole.run(feed)[OUTPUT][has_tokens], expected[has_tokens]) <= BOUNDS[device]
