@@ -40,7 +40,8 @@ void Reducer::each_row(void* totals, const Block& block, int64_t rows, int64_t c
 }
 
 void Reducer::each_column(void* totals, const Block& block, int64_t rows, int64_t columns) const {
-  if (kernels_.each_column != nullptr) return kernels_.each_column(static_cast<float*>(totals), block, rows, columns);
+  if (kernels_.each_column != nullptr && rows > 1)
+    return kernels_.each_column(static_cast<float*>(totals), block, rows, columns);
   const int64_t width = byte_size(identity_.dtype());
   for (int64_t row = 0; row < rows; ++row) merge(totals, block.row(row, width), columns);
 }

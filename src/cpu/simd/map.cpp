@@ -33,6 +33,7 @@ HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
 HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
 HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
+HWY_INLINE Vector level(Vector x, Vector scale, Vector zero) { return hn::Round(x / scale) + zero; }
 HWY_INLINE Vector limit(Vector x, Vector low, Vector high) { return minimum(high, maximum(low, x)); }
 HWY_INLINE Vector limit_multiply(Vector x, Vector low, Vector high, Vector y) { return limit(x, low, high) * y; }
 HWY_INLINE Vector logistic(Vector x, Vector below, Vector above) { return above / (exp(hn::Neg(x)) + below); }
@@ -227,6 +228,7 @@ std::vector<Chain> chains() {
   return {{{{Negate}, {Exp}, {Add}, {Divide, 1}, {Multiply}}, map<gated>},
           {{{Negate}, {Exp}, {Add}, {Divide, 1}}, map<logistic>},
           {{{Maximum}, {Minimum}, {Multiply}}, map<limit_multiply>},
+          {{{Divide}, {Round}, {Add}}, map<level>},
           {{{Maximum}, {Minimum}}, map<limit>},
           {{{Subtract}, {Multiply}}, map<subtract_multiply>},
           {{{Multiply}, {Add}}, map<multiply_add>},

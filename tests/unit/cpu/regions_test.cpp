@@ -69,12 +69,48 @@ TEST_P(Regions, ChainsOfOpsThatShareAKernel) {
   for (const Value value :
        {y / (exp(-other()) + 2), z * (3 / (1 + exp(-other()))), minimum(maximum(other(), y), z),
         x * minimum(maximum(other(), z), 0.5), (y - other()) * z, z + other() * y, select(less(other(), y), z, x),
-        select(less_equal(z, other()), x, y), select(equal(x, x), y, z)}) {
+        select(less_equal(z, other()), x, y), select(equal(x, x), y, z), unary(Op::Round, x / z) + y}) {
     graph.add_output(format("y{}", graph.outputs().size()), value);
   }
   CpuEngine engine(graph, {GetParam()});
   for (const int64_t columns : {1, 5, 48, 77, 5000})
     EXPECT_LT(engine.error(with_sizes({{"a", 9}, {"b", columns}})), 1e-6);
+}
+
+TEST_P(Regions, CastsToIntegersSaturateAndTakeNaNAsZero) {
+  std::vector<double> points{NAN, INFINITY, -INFINITY, -0.0, 0.99, -0.99};
+  for (int bits = 0; bits < 66; ++bits) {
+    for (const double x : {std::ldexp(1, bits), std::ldexp(1, bits) * (1 - 0x1p-24)})
+      points.insert(points.end(), {x, -x});
+  }
+  const std::array inputs{Tensor::from_reals(DType::F32, {std::ssize(points)}, points)};
+  for (const DType dtype : {DType::I8, DType::U8, DType::I32, DType::I64, DType::U64}) {
+    Graph graph;
+    graph.add_output("y", cast(graph.add_input("x", {DType::F32, {std::ssize(points)}}), dtype));
+    const Tensor actual = CpuEngine(graph, {GetParam()}).run(inputs, {}).front();
+    dispatch(dtype, [&]<typename T>(T) {
+      if constexpr (std::is_integral_v<T>) {
+        using Limits = std::numeric_limits<T>;
+        for (size_t index = 0; index < points.size(); ++index) {
+          const long double x = std::isnan(points[index]) ? 0 : points[index];
+          ASSERT_EQ(actual.data<T>()[index], static_cast<T>(std::clamp<long double>(x, Limits::min(), Limits::max())))
+              << to_string(dtype) << " of " << points[index];
+        }
+      }
+    });
+  }
+}
+
+TEST_P(Regions, GroupNormOfChannelsLastImages) {
+  for (const int64_t width : {2, 10, 64}) {
+    Graph graph;
+    graph.add_output(
+        "y", normalize(graph.add_input("x", {DType::F32, {Size::symbol("a"), Size::symbol("b"), 5, width}}), {1, 3},
+                       1e-5, true));
+    CpuEngine engine(graph, {GetParam(), Precision::FP32, 2});
+    for (const auto& [a, b] : std::vector<std::array<int64_t, 2>>{{0, 3}, {1, 1}, {3, 700}})
+      EXPECT_LT(engine.error(with_sizes({{"a", a}, {"b", b}})), 1e-5) << width;
+  }
 }
 
 TEST_P(Regions, ReductionsOverAnyAxes) {
