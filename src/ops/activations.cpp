@@ -25,9 +25,12 @@ Value softsign(Value x) { return x / (absolute(x) + 1); }
 
 Value mish(Value x) { return x * tanh(softplus(x)); }
 
+// The greatest element's own term is 1. It is left out of the sum, where it would round away all that is small.
 Value log_softmax(Value x, int64_t axis) {
   const Value shifted = x - reduce(Op::Maximum, x, {axis});
-  return shifted - log(reduce(Op::Add, exp(shifted), {axis}));
+  const Value is_greatest = equal(shifted, 0);
+  const Value ties = reduce(Op::Add, cast(is_greatest, x.dtype()), {axis}) - 1;
+  return shifted - log_one_plus(reduce(Op::Add, select(is_greatest, 0, exp(shifted)), {axis}) + ties);
 }
 
 }  // namespace kiln

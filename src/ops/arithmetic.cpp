@@ -60,6 +60,17 @@ Value log_one_plus(Value x) {
   return select(equal(sum, 1), x, log(sum) * select(less(x, 1), x / (sum - 1), 1));
 }
 
+// Likewise, dividing by the logarithm of the rounded power.
+Value exp_minus_one(Value x) {
+  const Value raised = exp(x);
+  return select(equal(raised, 1), x, (raised - 1) * select(less(absolute(x), 1), x / log(raised), 1));
+}
+
+// Equal infinities have no difference.
+Value log_add_exp(Value a, Value b) {
+  return maximum(a, b) + log_one_plus(exp(select(equal(a, b), 0, -absolute(a - b))));
+}
+
 Value tan(Value x) { return unary(Op::Sin, x) / unary(Op::Cos, x); }
 
 Value asin(Value x) { return atan(x / sqrt((1 - x) * (1 + x))); }

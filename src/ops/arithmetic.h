@@ -26,6 +26,8 @@ Value floor_modulo(Value a, Value b);
 Value power(Value base, Value exponent);
 
 Value log_one_plus(Value x);
+Value exp_minus_one(Value x);
+Value log_add_exp(Value a, Value b);
 Value tan(Value x);
 Value asin(Value x);
 Value acos(Value x);

@@ -4,6 +4,7 @@
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
 #include "ops/bounds.h"
+#include "ops/control.h"
 #include "ops/reading.h"
 #include "ops/shapes.h"
 
@@ -39,6 +40,9 @@ struct Rows {
 Rows rows_at(Value x, Value indices, int64_t batch_axes) {
   if (batch_axes < 0 || batch_axes >= indices.rank()) fail("{} cannot have {} batch axes", indices.type(), batch_axes);
   const int64_t depth = indices.size(-1).constant();
+  if (depth == 0 && batch_axes == 0) {
+    return {unsqueeze(x, {0}), expand(size_scalar(x.graph(), 0), sizes_between(indices, 0, indices.rank() - 1))};
+  }
   if (depth < 1 || depth > x.rank() - batch_axes) fail("{} cannot index {}", indices.type(), x.type());
   const auto coordinate = [&](int64_t index) { return squeeze(slice_axis(indices, -1, index, 1), {-1}); };
   if (depth == 1 && batch_axes == 0) return {x, coordinate(0)};
@@ -60,6 +64,43 @@ void require_shape(Value updates, const Shape& shape) {
     updates.graph().require(updates.size(axis), Relation::Equal, shape[axis],
                             "the updates have the size {} where {} is needed");
   }
+}
+
+/// The operands of a Scatter.
+struct Scattering {
+  Value table, rows, updates;
+
+  Value combined(std::optional<Op> combine) const { return scatter(table, rows, updates, combine); }
+
+  // Each term is divided before it is added, and the remainders of integers are added apart.
+  Value averaged() const {
+    const DType dtype = table.dtype();
+    if (dtype == DType::Bool) fail("bools have no mean");
+    const DType wide = is_float(dtype) ? DType::F64 : dtype == DType::U64 ? dtype : DType::I64;
+    const auto ones = [&](Value x) { return expand(scalar(x.graph(), 1, wide), {x.size(0)}); };
+    const Value counts = along_axis(scatter(ones(table), rows, ones(rows), Op::Add), 0, table.rank());
+    const auto total = [&](Op part) {
+      return scatter(binary(part, cast(table, wide), counts), rows,
+                     binary(part, cast(updates, wide), gather(counts, rows, 0)), Op::Add);
+    };
+    if (is_float(dtype)) return cast(total(Op::Divide), dtype);
+    const Value rest = total(Op::Remainder);
+    return cast(total(Op::Divide) + (rest - floor_modulo(rest, counts)) / counts, dtype);
+  }
+};
+
+Scattering by_elements(Value x, Value indices, Value updates, int64_t axis) {
+  require_shape(updates, indices.shape());
+  const Value places = element_places(x, indices, normalize_axis(axis, x.rank()));
+  return {flattened(x), flattened(places), flattened(updates)};
+}
+
+Scattering by_coordinates(Value x, Value indices, Value updates) {
+  const Rows rows = rows_at(x, indices, 0);
+  Shape shape = rows.places.shape();
+  shape.insert(shape.end(), rows.table.shape().begin() + 1, rows.table.shape().end());
+  require_shape(updates, shape);
+  return {rows.table, flattened(rows.places), merge_axes(updates, 0, rows.places.rank())};
 }
 
 /// Brings positions outside [0, length) inside.
@@ -125,18 +166,19 @@ Value gather_nd(Value x, Value indices, int64_t batch_axes) {
 }
 
 Value scatter_elements(Value x, Value indices, Value updates, int64_t axis, std::optional<Op> combine) {
-  require_shape(updates, indices.shape());
-  const Value places = element_places(x, indices, normalize_axis(axis, x.rank()));
-  return reshape(scatter(flattened(x), flattened(places), flattened(updates), combine), x.shape());
+  return reshape(by_elements(x, indices, updates, axis).combined(combine), x.shape());
 }
 
 Value scatter_nd(Value x, Value indices, Value updates, std::optional<Op> combine) {
-  const Rows rows = rows_at(x, indices, 0);
-  Shape shape = rows.places.shape();
-  shape.insert(shape.end(), rows.table.shape().begin() + 1, rows.table.shape().end());
-  require_shape(updates, shape);
-  return reshape(scatter(rows.table, flattened(rows.places), merge_axes(updates, 0, rows.places.rank()), combine),
-                 x.shape());
+  return reshape(by_coordinates(x, indices, updates).combined(combine), x.shape());
+}
+
+Value scatter_elements_mean(Value x, Value indices, Value updates, int64_t axis) {
+  return reshape(by_elements(x, indices, updates, axis).averaged(), x.shape());
+}
+
+Value scatter_nd_mean(Value x, Value indices, Value updates) {
+  return reshape(by_coordinates(x, indices, updates).averaged(), x.shape());
 }
 
 Value nonzero_coordinates(Value x) {
@@ -174,6 +216,27 @@ Value running_sum(Value x, int64_t axis, bool exclusive, bool reverse) {
 
 Value running_product(Value x, int64_t axis, bool exclusive, bool reverse) {
   return running(Op::Multiply, x, normalize_axis(axis, x.rank()), exclusive, reverse);
+}
+
+// No one shift suits all prefixes, so each step doubles the stretch that an element covers.
+Value running_log_sum_exp(Value x, int64_t axis) {
+  Graph& graph = x.graph();
+  const Size length = x.size(normalize_axis(axis, x.rank()));
+  const auto doubled = [&](Value sums, Value stretch) {
+    const Value earlier = iota(sums.graph(), length) - stretch;
+    return select(along_axis(less(earlier, 0), axis, x.rank()), sums,
+                  log_add_exp(sums, gather(sums, maximum(earlier, 0), axis)));
+  };
+  if (length.is_constant()) {
+    for (int64_t stretch = 1; stretch < length.constant(); stretch *= 2) x = doubled(x, size_scalar(graph, stretch));
+    return x;
+  }
+  const auto falls_short = [&](Value stretch) { return less(stretch, size_scalar(stretch.graph(), length)); };
+  const auto step = [&](Graph&, Value number, const Values& carried) {
+    const Value stretch = binary(Op::Power, 2, number);
+    return Iteration{falls_short(stretch * 2), {doubled(carried[0], stretch)}};
+  };
+  return loop(graph, {}, falls_short(size_scalar(graph, 1)), {x}, step)[0];
 }
 
 Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis) {

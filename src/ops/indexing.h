@@ -17,6 +17,9 @@ Value gather_nd(Value x, Value indices, int64_t batch_axes);
 /// `x`, with `updates` at the places that the matching gather would read, or combined with what is there.
 Value scatter_elements(Value x, Value indices, Value updates, int64_t axis, std::optional<Op> combine = {});
 Value scatter_nd(Value x, Value indices, Value updates, std::optional<Op> combine = {});
+/// The mean of each element and its updates. That of integers is rounded down, and no sum overflows.
+Value scatter_elements_mean(Value x, Value indices, Value updates, int64_t axis);
+Value scatter_nd_mean(Value x, Value indices, Value updates);
 
 /// [rank, count]: the coordinates of the elements that are not zero.
 Value nonzero_coordinates(Value x);
@@ -28,6 +31,7 @@ Value one_hot(Value indices, const Size& depth, int64_t axis);
 Value triangle(Value x, Value diagonal, bool upper);
 Value running_sum(Value x, int64_t axis, bool exclusive, bool reverse);
 Value running_product(Value x, int64_t axis, bool exclusive, bool reverse);
+Value running_log_sum_exp(Value x, int64_t axis);
 /// Reverses the first `lengths[b]` steps of each sequence b, and leaves the rest.
 Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis);
 

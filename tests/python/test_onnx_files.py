@@ -175,7 +175,7 @@ def test_lists_every_blocker_and_blames_nothing_downstream(save_model):
         ("y = Transpose<perm = [0, 0, 1, 2]>(x)", "not a permutation"),
         ("y = InstanceNormalization(x, three, three)", "3 entries for 2 channels"),
         ('y = Einsum<equation = "ij->i">(x)', "does not fit"),
-        ('y = ScatterND<reduction = "mean">(x, shape, x)', 'the reduction "mean" is not supported'),
+        ('y = ScatterND<reduction = "median">(x, shape, x)', 'the reduction "median" is not supported'),
         ("values, y = Relu(x)", "output 1 is not supported"),
     ],
 )
@@ -186,9 +186,16 @@ def test_says_what_is_wrong_with_a_node(node, complaint, save_model):
     assert complaint in message
 
 
-@pytest.mark.parametrize("opset", [-1, 1000])
-def test_refuses_an_opset_that_it_does_not_know(opset, save_model):
-    assert f"opset {opset}" in refusal(save_model(ADD_WEIGHT, opset, w=WEIGHT))
+def test_refuses_an_opset_that_does_not_exist(save_model):
+    assert "opset -1" in refusal(save_model(ADD_WEIGHT, -1, w=WEIGHT))
+
+
+def test_takes_from_a_future_opset_only_operators_that_cannot_change(save_model):
+    engine = tensorkiln.compile(save_model("g (float[N] x) => (y) { y = Relu(x) }", 1000), device="cpu")
+    assert engine.run({"x": [-1, 2]})["y"].tolist() == [0, 2]
+    message = refusal(save_model("g (float[N] x) => (y) { r = Relu(x) y = Softmax(r) }", 1000))
+    assert "(Softmax): opset 1000 may have changed" in message
+    assert "Relu" not in message
 
 
 @pytest.mark.parametrize(

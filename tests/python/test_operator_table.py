@@ -21,11 +21,16 @@ def elu(x, alpha=1):
     return np.where(x > 0, x, alpha * np.expm1(x))
 
 
+def gelu(x):
+    return x * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2))) / 2
+
+
 # By the specification's formulas, with its default attributes.
 ACTIVATIONS = {
     "Celu": elu,
     "Elu": elu,
-    "Gelu": lambda x: x * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2))) / 2,
+    "GeGLU": lambda x, other: gelu(x) * other,
+    "Gelu": gelu,
     "HardSigmoid": lambda x: np.clip(0.2 * x + 0.5, 0, 1),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "LeakyRelu": lambda x: np.where(x < 0, 0.01 * x, x),
@@ -43,8 +48,8 @@ ACTIVATIONS = {
     "ThresholdedRelu": lambda x: np.where(x > 1, x, 0),
 }
 CASES = "".join(
-    f"{name} T=float,float16 opset=28: T[N,M] a, T[N,M] b\n eight=CastLike(8.0,a) x=Mul(a,eight)"
-    f" y={name}({'x,b' if name in ('PRelu', 'SwiGLU') else 'x'})\n"
+    f"{name} T=float,float16 opset=29: T[N,M] a, T[N,M] b\n eight=CastLike(8.0,a) x=Mul(a,eight)"
+    f" y={name}({'x,b' if name in ('GeGLU', 'PRelu', 'SwiGLU') else 'x'})\n"
     for name in ACTIVATIONS
 )
 

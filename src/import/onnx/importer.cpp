@@ -42,13 +42,6 @@ Bound to_bound(const Bound& results) { return results; }
 Bound to_bound(const Binding& result) { return {result}; }
 Bound to_bound(const Values& results) { return {results.begin(), results.end()}; }
 
-void check_opset(std::optional<int64_t> opset) {
-  if (opset && (*opset < kOldestOpset || *opset > kNewestOpset)) {
-    fail("it uses opset {}, but {} to {} are supported. Export it again, or convert it with onnx.version_converter",
-         *opset, kOldestOpset, kNewestOpset);
-  }
-}
-
 class Importer {
  public:
   /// `guesses` holds the answers to give, and gains those that are asked for beyond them.
@@ -56,7 +49,6 @@ class Importer {
       : model_(parse_model(file.contents())), tensors_(path, file), symbols_(hints), guesses_(guesses) {}
 
   std::unique_ptr<Graph> run() {
-    check_opset(model_.opset);
     const GraphProto& main = model_.graph;
     if (main.outputs.empty()) fail("it has no outputs");
     Scope scope{.graph = graph_.get(), .opset = model_.opset};
@@ -193,6 +185,7 @@ class Importer {
     }
     const Operator& converter = find_operator(node);
     if (!scope.opset) fail("the model does not say which opset it uses");
+    if (node.domain.empty()) check_opset(node.op, *scope.opset);
     if (std::ranges::any_of(parts.inputs, is_blocked)) return Bound(node.outputs.size(), Blocked());
     scope.graph->set_origin(scope.origin_of(node));
     Call call(*scope.graph, tensors_, std::move(parts));
@@ -212,7 +205,6 @@ class Importer {
     if (std::ranges::count(caller.calls, &function) > 0) fail("the function calls itself");
     if (caller.depth >= kDeepestNesting) fail("functions nest more than {} deep", kDeepestNesting);
     if (call.inputs.size() > function.inputs.size()) fail("it has {} inputs, which is too many", call.inputs.size());
-    check_opset(function.opset);
     Scope scope{caller.graph,
                 nullptr,
                 function.opset ? function.opset : model_.opset,

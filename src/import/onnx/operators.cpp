@@ -35,6 +35,53 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
   return nullptr;
 }
 
+// A new opset can change what an unchanged node means, as happened to Softmax, GroupNormalization and HammingWindow.
+// These operators leave nothing to convention. They can only gain types, inputs and attributes, which are then refused.
+void check_opset(std::string_view name, int64_t opset) {
+  static constexpr std::string_view kSettled[] = {"Abs",
+                                                  "Add",
+                                                  "And",
+                                                  "Ceil",
+                                                  "Concat",
+                                                  "Constant",
+                                                  "Conv",
+                                                  "Cos",
+                                                  "Div",
+                                                  "Equal",
+                                                  "Erf",
+                                                  "Exp",
+                                                  "Expand",
+                                                  "Floor",
+                                                  "Gather",
+                                                  "Gemm",
+                                                  "GlobalAveragePool",
+                                                  "Greater",
+                                                  "Identity",
+                                                  "Less",
+                                                  "Log",
+                                                  "MatMul",
+                                                  "Mul",
+                                                  "Neg",
+                                                  "Not",
+                                                  "Or",
+                                                  "Relu",
+                                                  "Reshape",
+                                                  "Shape",
+                                                  "Sigmoid",
+                                                  "Sin",
+                                                  "Sqrt",
+                                                  "Sub",
+                                                  "Tanh",
+                                                  "Transpose",
+                                                  "Unsqueeze",
+                                                  "Where"};
+  if (opset < kOldestOpset) fail("there is no opset {}", opset);
+  if (opset > kNewestOpset && std::ranges::count(kSettled, name) == 0) {
+    fail("opset {} may have changed the operator. Export the model with opset {} or older, or update tensorkiln", opset,
+         kNewestOpset);
+  }
+}
+
 Integers axes_of(Call& call, int64_t moved) {
   if (call.opset() < moved) return call.integers("axes", Integers());
   return call.has_input(1) ? call.integers_input(1, "axes") : Integers();

@@ -8,7 +8,7 @@
 namespace kiln::onnx {
 
 inline constexpr int64_t kOldestOpset = 1;
-inline constexpr int64_t kNewestOpset = 28;
+inline constexpr int64_t kNewestOpset = 29;
 
 struct Operator {
   std::string_view name;
@@ -27,6 +27,8 @@ struct Family {
 std::span<const Family> families();
 /// Null if there is none.
 const Operator* find_operator(std::string_view domain, std::string_view name);
+/// Fails unless we know what the standard operator means in this opset.
+void check_opset(std::string_view name, int64_t opset);
 
 Operators activation_operators();
 Operators attention_operators();

@@ -12,6 +12,10 @@ Value import_celu(Call& call) {
   return relu(x) + minimum((exp(x / alpha) - 1) * alpha, 0);
 }
 
+Value import_gelu(Call& call) {
+  return gelu(call.input(0), call.choice<bool>("approximate", {{"none", false}, {"tanh", true}}));
+}
+
 Value import_selu(Call& call) {
   return elu(call.input(0), call.real("alpha", 1.6732632423543772)) * call.real("gamma", 1.0507009873554805);
 }
@@ -39,10 +43,8 @@ Value import_prelu(Call& call) {
 constexpr Operator kOperators[] = {
     {"Celu", import_celu},
     {"Elu", [](Call& call) { return elu(call.input(0), call.real("alpha", 1)); }},
-    {"Gelu",
-     [](Call& call) {
-       return gelu(call.input(0), call.choice<bool>("approximate", {{"none", false}, {"tanh", true}}));
-     }},
+    {"GeGLU", [](Call& call) { return import_gelu(call) * call.input(1); }},
+    {"Gelu", import_gelu},
     {"HardSigmoid",
      [](Call& call) { return hard_sigmoid(float_input(call), call.real("alpha", 0.2), call.real("beta", 0.5)); }},
     {"HardSwish", [](Call& call) { return hard_swish(float_input(call)); }},

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "import/onnx/operators.h"
@@ -82,17 +83,19 @@ Value import_rotary_embedding(Call& call) {
 Values import_causal_conv(Call& call) {
   const Value x = call.input(0), filter = call.input(1);
   if (x.rank() != 3 || filter.rank() != 3) fail("the filter {} does not fit {}", filter.type(), x.type());
-  const Size kept = filter.size(2) - 1;
+  const int64_t dilation = call.integer("dilation", 1);
+  if (dilation < 1) fail("the dilation must be positive, not {}", dilation);
+  const Size kept = (filter.size(2) - 1) * dilation;
   const Value history = call.has_input(3) ? concat({call.input(3), x}, 2) : pad(x, {0, 0, kept}, {0, 0, 0});
   call.graph().require(history.size(2) - x.size(2), Requirement::Relation::Equal, kept,
                        "the state has {} steps, but the filter needs {}");
-  Value y = conv(channels_last(history), channels_last(filter), {{1}, {1}, {0}, {0}}, filter.size(0).constant());
+  Value y = conv(channels_last(history), channels_last(filter), {{1}, {dilation}, {0}, {0}}, filter.size(0).constant());
   if (call.has_input(2)) y = y + one_for_each(call.input(2), y, -1, "bias");
   if (call.choice<bool>("activation", {{"none", false}, {"silu", true}, {"swish", true}})) y = y * sigmoid(y);
   return {channels_first(y), slice_axis(history, 2, x.size(2), kept)};
 }
 
-// Token by token, over a state of [batch, key heads, depth, width].
+// Token by token, over a state of [batch, value heads, depth, width].
 Values import_linear_attention(Call& call) {
   enum Input { Query, Key, Contents, Past, Decay, Rate };
   call.ignore({"chunk_size"});
@@ -100,10 +103,18 @@ Values import_linear_attention(Call& call) {
   const auto [is_gated, is_delta] = call.choice<std::pair<bool, bool>>(
       "update_rule",
       {{"gated_delta", {true, true}}, {"gated", {true, false}}, {"delta", {false, true}}, {"linear", {false, false}}});
-  const int64_t heads = call.integer("kv_num_heads");
-  const Value keys = split_heads(call.input(Key), heads), values = split_heads(call.input(Contents), heads);
-  const Value queries = split_axis(split_heads(call.input(Query), call.integer("q_num_heads")), 2,
-                                   {heads, call.integer("q_num_heads") / heads});
+  const int64_t key_heads = call.integer("kv_num_heads"), query_heads = call.integer("q_num_heads");
+  const int64_t heads = call.integer("v_num_heads", 0) == 0 ? key_heads : call.integer("v_num_heads");
+  if (std::min({key_heads, query_heads, heads}) < 1 || heads % key_heads != 0 || query_heads % key_heads != 0 ||
+      (heads != key_heads && query_heads != key_heads)) {
+    fail("{} query heads, {} key heads and {} value heads do not fit together", query_heads, key_heads, heads);
+  }
+  const auto repeated = [&](Value x) { return repeat_elements(x, {1, 1, heads / key_heads, 1}); };
+  const Value keys = repeated(split_heads(call.input(Key), key_heads)),
+              values = split_heads(call.input(Contents), heads);
+  const Value queries =
+      split_axis(repeated(split_heads(call.input(Query), query_heads)), 2, {heads, query_heads / key_heads});
+  const bool keeps_states = call.outputs().size() > 2 && !call.outputs()[2].empty();
   const Value decays = call.has_input(Decay) || is_gated ? exp(split_heads(call.input(Decay), heads)) : Value();
   const Value rates = call.has_input(Rate) || is_delta ? unsqueeze(call.input(Rate), {3}) : Value();
   const Shape shape{keys.size(0), heads, keys.size(3), values.size(3)};
@@ -116,12 +127,15 @@ Values import_linear_attention(Call& call) {
     Value change = unsqueeze(now(values), {2});
     if (is_delta) change = (change - reduce(Op::Add, state * key, {2})) * unsqueeze(now(rates), {3});
     state = state + key * change;
-    return Iteration{{}, {state}, {matmul(now(queries), state)}};
+    Iteration iteration{{}, {state}, {matmul(now(queries), state)}};
+    if (keeps_states) iteration.rows.push_back(state);
+    return iteration;
   };
   const Values results = loop(graph, size_scalar(graph, keys.size(1)), {}, {first}, step);
   const Value outputs = merge_axes(move_axis(results[1], 0, 1), 2, 5);
   const double scale = call.real("scale", 0);
-  return {scale != 0 ? outputs * scale : outputs / sqrt(size_scalar(graph, keys.size(3), keys.dtype())), results[0]};
+  return {scale != 0 ? outputs * scale : outputs / sqrt(size_scalar(graph, keys.size(3), keys.dtype())), results[0],
+          keeps_states ? move_axis(results[2], 0, 1) : Value()};
 }
 
 constexpr Operator kOperators[] = {

@@ -3,6 +3,7 @@
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
 #include "ops/composites.h"
+#include "ops/digits.h"
 #include "ops/indexing.h"
 #include "ops/norms.h"
 #include "ops/products.h"
@@ -105,8 +106,7 @@ Value import_fused_conv(Call& call) {
 /// The numbers of `bits` each that are packed into the bytes of each row, lowest first.
 Value unpacked(Value bytes, int64_t bits) {
   if (bytes.dtype() != DType::U8) fail("packed numbers must be uint8, not {}", bytes.dtype());
-  const Value shifts = cast(iota(bytes.graph(), 8 / bits) * bits, DType::U8);
-  return merge_axes(binary(Op::Both, shift_bits(unsqueeze(bytes, {2}), shifts, false), (1 << bits) - 1), 1, 3);
+  return to_digits(bytes, int64_t{1} << bits, 8 / bits);
 }
 
 Value import_matmul_n_bits(Call& call) {

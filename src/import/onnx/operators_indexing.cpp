@@ -14,11 +14,16 @@ std::optional<Op> reduction_of(Call& call) {
       "reduction", {{"none", {}}, {"add", Op::Add}, {"mul", Op::Multiply}, {"min", Op::Minimum}, {"max", Op::Maximum}});
 }
 
+bool takes_mean(Call& call) { return call.text("reduction", "none") == "mean"; }
+
 Value import_scatter_elements(Call& call) {
+  if (takes_mean(call))
+    return scatter_elements_mean(call.input(0), call.input(1), call.input(2), call.integer("axis", 0));
   return scatter_elements(call.input(0), call.input(1), call.input(2), call.integer("axis", 0), reduction_of(call));
 }
 
 Value import_scatter_nd(Call& call) {
+  if (takes_mean(call)) return scatter_nd_mean(call.input(0), call.input(1), call.input(2));
   return scatter_nd(call.input(0), call.input(1), call.input(2), reduction_of(call));
 }
 

@@ -1,7 +1,10 @@
 // Every quantised operator is its float counterpart between dequantize and quantize. Lowering finds the products.
 #include "import/onnx/operators.h"
 #include "ops/activations.h"
+#include "ops/arithmetic.h"
 #include "ops/composites.h"
+#include "ops/digits.h"
+#include "ops/gguf.h"
 #include "ops/products.h"
 #include "ops/quantization.h"
 #include "ops/shapes.h"
@@ -42,6 +45,33 @@ Value import_dequantize(Call& call) {
 Values import_dynamic_quantize(Call& call) {
   const auto [levels, scale, zero_point] = quantize_dynamically(call.input(0));
   return {levels, scale, zero_point};
+}
+
+Coding coding_of(Call& call) {
+  if (!call.has("bits")) return {call.integer("radix"), call.integer("group_size")};
+  const int64_t bits = call.integer("bits");
+  if (bits < 1 || bits > 8) fail("a code has from 1 to 8 bits, not {}", bits);
+  return {int64_t{1} << bits};
+}
+
+Value import_pack(Call& call) {
+  const int64_t axis = call.integer("axis", -1);
+  const DType word = dtype_of(call.integer("output_type", 2));
+  return move_axis(pack_codes(move_axis(call.input(0), axis, -1), coding_of(call), word), -1, axis);
+}
+
+Value import_unpack(Call& call) {
+  const int64_t axis = call.integer("axis", -1);
+  const Size count = size_input(call, 1, "number of codes");
+  return move_axis(unpack_codes(move_axis(call.input(0), axis, -1), coding_of(call), count), -1, axis);
+}
+
+Value import_dequantize_packed(Call& call) {
+  constexpr std::string_view kFamily = "gguf:";
+  const std::string_view name = call.text("format");
+  if (!name.starts_with(kFamily)) fail("the format \"{}\" is not supported", name);
+  const Value decoded = decode_gguf(call.input(0), name.substr(kFamily.size()), to_shape(call.integers("shape")));
+  return convert(decoded, dtype_of(call.integer("output_dtype", 1)));
 }
 
 /// The positions of an operand's levels, scale and zero point among the inputs. An absent scale is 1, and zero point 0.
@@ -154,11 +184,14 @@ Value import_concat(Call& call) {
 constexpr Operator kOperators[] = {
     {"ConvInteger", import_conv_integer},
     {"DequantizeLinear", import_dequantize},
+    {"DequantizePacked", import_dequantize_packed},
     {"DynamicQuantizeLinear", import_dynamic_quantize},
     {"MatMulInteger", import_matmul_integer},
+    {"Pack", import_pack},
     {"QLinearConv", import_linear_conv},
     {"QLinearMatMul", import_linear_matmul},
     {"QuantizeLinear", import_quantize},
+    {"Unpack", import_unpack},
 };
 
 constexpr Operator kMicrosoftOperators[] = {

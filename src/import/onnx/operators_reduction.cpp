@@ -3,6 +3,7 @@
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
 #include "ops/composites.h"
+#include "ops/experts.h"
 #include "ops/indexing.h"
 #include "ops/norms.h"
 #include "ops/products.h"
@@ -140,9 +141,10 @@ Value import_lp_norm(Call& call) {
 }
 
 Value import_mean_variance_norm(Call& call) {
-  const Integers axes = call.integers("axes", Integers{0, 2, 3});
+  Integers axes = call.integers("axes", Integers{0, 2, 3});
+  if (axes.empty()) axes = axes_between(0, call.input(0).rank());
   const Value deviation = call.input(0) - mean(call.input(0), axes);
-  return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
+  return deviation / (sqrt(mean(deviation * deviation, axes)) + call.real("epsilon", 1e-9));
 }
 
 Value import_lrn(Call& call) {
@@ -153,8 +155,8 @@ Value import_lrn(Call& call) {
 Value import_gemm(Call& call) {
   const auto matrix = [&](size_t index, std::string_view transposed) {
     const Value x = call.input(index);
-    if (x.rank() != 2) fail("input {} must be a matrix, not {}", index, x.type());
-    return call.flag(transposed) ? transpose(x, {1, 0}) : x;
+    if (x.rank() != 2 && (index == 1 || call.opset() < 29)) fail("input {} must be a matrix, not {}", index, x.type());
+    return call.flag(transposed) && x.rank() > 1 ? move_axis(x, -1, -2) : x;
   };
   const auto times = [](Value x, double factor) {
     if (factor != 1 && !is_float(x.dtype())) fail("integers cannot be scaled by {}", factor);
@@ -163,6 +165,12 @@ Value import_gemm(Call& call) {
   const Value result = times(matmul_any_rank(matrix(0, "transA"), matrix(1, "transB")), call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   return call.has_input(2) && beta != 0 ? result + times(fitted_to(call.input(2), result.shape()), beta) : result;
+}
+
+Value import_grouped_matmul(Call& call) {
+  const Value weights = call.flag("transB") ? move_axis(call.input(1), -1, -2) : call.input(1);
+  const Value result = multiply_by_experts(call.input(0), weights, call.input(2));
+  return call.has_input(3) ? result + fitted_to(gather(call.input(3), call.input(2), 0), result.shape()) : result;
 }
 
 Value negative_log_likelihood(Call& call, Value logarithms) {
@@ -199,10 +207,12 @@ constexpr Operator kOperators[] = {
     {"GlobalLpPool", import_global_lp_pool},
     {"GlobalMaxPool", import_global_pool<combined<Op::Maximum>>},
     {"GroupNormalization", import_group_norm},
+    {"GroupedMatMul", import_grouped_matmul},
     {"Hardmax", import_softmax<hardmax>},
     {"InstanceNormalization", import_instance_norm},
     {"LRN", import_lrn},
     {"LayerNormalization", import_layer_norm},
+    {"LogCumSumExp", [](Call& call) { return running_log_sum_exp(float_input(call), call.integer("axis", 0)); }},
     {"LogSoftmax", import_softmax<log_softmax>},
     {"LpNormalization", import_lp_norm},
     {"MatMul", [](Call& call) { return matmul_any_rank(call.input(0), call.input(1)); }},

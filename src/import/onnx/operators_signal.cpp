@@ -39,6 +39,11 @@ Value window(Call& call, const std::vector<double>& coefficients) {
   return as_output_type(call, cosine_window(call.graph(), length, period, coefficients));
 }
 
+Value import_hamming_window(Call& call) {
+  if (call.opset() < 29) return window(call, {25.0 / 46, 21.0 / 46});
+  return window(call, {call.real("alpha", 0.54F), call.real("beta", 0.46F)});
+}
+
 // Triangles whose corners are whole bins, evenly spaced in log(1 + hertz / 700).
 Value import_mel_weight_matrix(Call& call) {
   Graph& graph = call.graph();
@@ -62,10 +67,7 @@ constexpr Operator kOperators[] = {
        return window(call, {0.42, 0.5, 0.08});
      }},
     {"DFT", import_dft},
-    {"HammingWindow",
-     [](Call& call) {
-       return window(call, {25.0 / 46, 21.0 / 46});
-     }},
+    {"HammingWindow", import_hamming_window},
     {"HannWindow",
      [](Call& call) {
        return window(call, {0.5, 0.5});
