@@ -40,6 +40,24 @@ Signature::Signature(const Graph& graph, std::shared_ptr<const ShapeReader> read
   for (const auto& [name, value] : graph.outputs()) outputs_.push_back({name, value.type()});
   // A staged program asks for an output's memory once it knows the size.
   if (!has_control(graph)) counts_ = counts_of(graph);
+  std::unordered_map<std::string, Dependence> known;
+  for (const Count& count : counts_) known[count.symbol] = Dependence::Bounded;
+  for (const Port& input : inputs_) {
+    for (const Size& size : input.type.shape) {
+      if (const std::string* symbol = size.symbol_name()) known[*symbol] = Dependence::None;
+    }
+  }
+  if (reader_) {
+    for (const std::string& symbol : reader_->symbols()) known[symbol] = Dependence::None;
+  }
+  const auto dependence_of = [&](std::span<const Size> sizes) {
+    std::set<std::string> symbols;
+    for (const Size& size : sizes) size.collect_symbols(symbols);
+    Dependence most = Dependence::None;
+    for (const std::string& symbol : symbols)
+      most = std::max(most, known.contains(symbol) ? known[symbol] : Dependence::Open);
+    return most;
+  };
   for (const Requirement& requirement : requirements_) {
     if (dependence_of(std::array{requirement.left, requirement.right}) != Dependence::None)
       late_requirements_.push_back(requirement);
@@ -47,21 +65,6 @@ Signature::Signature(const Graph& graph, std::shared_ptr<const ShapeReader> read
   for (const Port& output : outputs_) dependences_.push_back(dependence_of(output.type.shape));
   awaits_sizes_ =
       !late_requirements_.empty() || std::ranges::count(dependences_, Dependence::None) < std::ssize(outputs_);
-}
-
-Signature::Dependence Signature::dependence_of(std::span<const Size> sizes) const {
-  std::set<std::string> symbols;
-  for (const Size& size : sizes) size.collect_symbols(symbols);
-  for (const Port& input : inputs_) {
-    for (const Size& size : input.type.shape) {
-      if (const std::string* symbol = size.symbol_name()) symbols.erase(*symbol);
-    }
-  }
-  if (reader_)
-    std::erase_if(symbols, [&](const std::string& name) { return std::ranges::count(reader_->symbols(), name) > 0; });
-  if (symbols.empty()) return Dependence::None;
-  for (const Count& count : counts_) symbols.erase(count.symbol);
-  return symbols.empty() ? Dependence::Bounded : Dependence::Open;
 }
 
 void Signature::check_allowed(std::span<const Integers> shapes) const {

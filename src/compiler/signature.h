@@ -53,8 +53,6 @@ class Signature {
  private:
   enum class Dependence { None, Bounded, Open };
 
-  Dependence dependence_of(std::span<const Size> sizes) const;
-
   void bind_input(size_t index, const Integers& shape, Bindings& sizes) const;
 
   std::vector<Port> inputs_;

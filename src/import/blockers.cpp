@@ -29,10 +29,7 @@ bool Blockers::attempt(const std::string& place, const std::function<void()>& ac
   }
 }
 
-void Blockers::declare_output(std::string_view name, DType dtype) {
-  const auto has_name = [&](const auto& output) { return output.first == name; };
-  if (std::ranges::none_of(outputs_, has_name)) outputs_.emplace_back(name, Type{dtype, {}});
-}
+void Blockers::declare_output(std::string_view name, DType dtype) { outputs_.emplace_back(name, Type{dtype, {}}); }
 
 void Blockers::finish(Graph& graph) {
   const bool hints_suffice = std::ranges::all_of(blockers_, &Blocker::lacks_hints);
@@ -45,7 +42,9 @@ void Blockers::finish(Graph& graph) {
     undecided.needs = needs_;
     for (const Value input : graph.inputs())
       undecided.inputs.emplace_back(graph.input_name(undecided.inputs.size()), input.type());
-    undecided.outputs = outputs_;
+    std::unordered_set<std::string_view> listed;
+    std::ranges::copy_if(outputs_, std::back_inserter(undecided.outputs),
+                         [&](const auto& output) { return listed.insert(output.first).second; });
     throw Undecided(std::move(undecided));
   }
   if (lines.size() == 1) fail("{}", lines.front());

@@ -7,31 +7,12 @@
 #include "base/limits.h"
 #include "ir/control.h"
 #include "ir/infer.h"
+#include "ir/sameness.h"
 
 namespace kiln {
 namespace {
 
 using Relation = Requirement::Relation;
-
-/// Equal for nodes that compute the same thing. Empty for nodes that are never merged.
-std::string key_of(Op op, const Values& inputs, const Attributes& attributes) {
-  if (op == Op::Input || op == Op::Fused || (class_of(op) == OpClass::Control && op != Op::ReadSize)) return {};
-  if (op == Op::Weight) return "weight " + attributes.text("name");
-  std::string key = to_string(op);
-  for (const Value input : inputs) key += format(" {}.{}", input.producer().id(), input.index());
-  const auto describe = []<typename T>(const T& value) {
-    if constexpr (std::is_same_v<T, Tensor>) {
-      return format("{}{}", value.dtype(), bracketed(value.shape()))
-          .append(value.template data<char>(), value.byte_count());
-    } else if constexpr (std::is_same_v<T, Integers> || std::is_same_v<T, Shape>) {
-      return bracketed(value);
-    } else {
-      return format("{}", value);
-    }
-  };
-  for (const auto& [name, value] : attributes.entries()) key += format(" {}={}", name, std::visit(describe, value));
-  return key;
-}
 
 bool has_static_attributes(const Attributes& attributes) {
   return std::all_of(attributes.entries().begin(), attributes.entries().end(), [](const Attributes::Entry& entry) {
@@ -46,6 +27,15 @@ bool is_computable_at_build(const Node& node) {
          has_static_attributes(node.attributes()) &&
          std::all_of(node.inputs().begin(), node.inputs().end(), std::mem_fn(&Value::is_constant)) &&
          std::all_of(outputs.begin(), outputs.end(), [](Value output) { return is_static(output.shape()); });
+}
+
+/// Rewrites erase the oldest of a value's users or the newest, so it is looked for from both ends.
+void forget_user(std::vector<Node*>& users, const Node* user) {
+  for (auto low = users.begin(), high = users.end(); low < high; ++low) {
+    if (*low != user && *--high != user) continue;
+    users.erase(*low == user ? low : high);
+    return;
+  }
 }
 
 bool may_hold(Range left, Relation relation, Range right) {
@@ -84,15 +74,9 @@ std::string to_string(const Type& type) { return to_string(type.dtype) + bracket
 
 std::string to_string(const Origin& origin) { return format("node \"{}\" ({})", origin.name, origin.op); }
 
-bool Value::is_output() const {
-  const auto& outputs = graph().outputs();
-  return std::any_of(outputs.begin(), outputs.end(),
-                     [&](const Graph::Output& output) { return output.value == *this; });
-}
-
 bool Value::has_one_user() const {
-  return !users().empty() && std::count(users().begin(), users().end(), users().front()) == std::ssize(users()) &&
-         !is_output();
+  const auto is_first = [&](const Node* user) { return user == users().front(); };
+  return !users().empty() && !is_output() && std::ranges::all_of(users(), is_first);
 }
 
 Values Node::outputs() const {
@@ -112,8 +96,8 @@ void Requirement::check(const Bindings& bindings) const {
 Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<const Graph> body, Subgraphs subgraphs) {
   stop_if_cancelled();  // Every importer and pass comes by here.
   Allowance::spend();
-  std::string key = key_of(op, inputs, attributes);
-  if (const auto equal = by_key_.find(key); equal != by_key_.end()) return *equal->second;
+  const std::optional<uint64_t> hash = node_hash(op, inputs, attributes);
+  if (Node* same = hash ? find_same(*hash, op, inputs, attributes) : nullptr) return *same;
   std::vector<Type> types = class_of(op) == OpClass::Control ? control_types(op, inputs, attributes, subgraphs)
                                                              : infer_types(*this, op, inputs, attributes, body.get());
   for (const Type& type : types) check_limits(type);
@@ -127,15 +111,15 @@ Node& Graph::add(Op op, Values inputs, Attributes attributes, std::shared_ptr<co
     for (const Size& size : type.shape) require(0, Relation::AtMost, size, "a size must be at least {}, but is {}");
     node.results_.push_back({std::move(type), {}});
   }
-  for (const Value input : inputs) input.producer().results_[input.index()].users.push_back(&node);
+  for (const Value input : inputs) result_of(input).users.push_back(&node);
   node.inputs_ = std::move(inputs);
   node.attributes_ = std::move(attributes);
   node.body_ = std::move(body);
   node.subgraphs_ = std::move(subgraphs);
   node.constant_ = is_computable_at_build(node);
   node.origin_ = origin_;
-  node.key_ = std::move(key);
-  if (!node.key_.empty()) by_key_.emplace(node.key_, &node);
+  node.hash_ = hash;
+  if (hash) by_hash_.emplace(*hash, &node);
   for (const std::string& symbol : symbols_set_by(node)) counters_[symbol] = &node;
   if (node.body_ != nullptr) {
     for (const auto& [symbol, inner] : node.body_->counters_) counters_[symbol] = &node;
@@ -148,6 +132,16 @@ Value Graph::add_input(std::string name, Type type) {
   const Node& node =
       add(Op::Input, {}, {{"name", std::move(name)}, {"dtype", type.dtype}, {"shape", std::move(type.shape)}});
   return inputs_.emplace_back(node.output());
+}
+
+void Graph::add_output(std::string name, Value value) {
+  result_of(value).outputs.push_back(outputs_.size());
+  outputs_.push_back({std::move(name), value});
+}
+
+void Graph::set_output(size_t index, Value value) {
+  std::erase(result_of(std::exchange(outputs_.at(index).value, value)).outputs, index);
+  result_of(value).outputs.push_back(index);
 }
 
 Node& Graph::add_copy(const Node& node, Values inputs) {
@@ -185,8 +179,9 @@ Values Graph::counters(const Node& node) const {
     }
   }
   Values found;
-  for (const auto& [symbol, counter] : counters_) {
-    if (symbols.contains(symbol) && counter != &node) found.push_back(counter->output());
+  for (const std::string& symbol : symbols) {
+    const auto counter = counters_.find(symbol);
+    if (counter != counters_.end() && counter->second != &node) found.push_back(counter->second->output());
   }
   return found;
 }
@@ -207,37 +202,50 @@ std::unique_ptr<Graph> Graph::clone() const {
   return copy;
 }
 
+Node* Graph::find_same(uint64_t hash, Op op, const Values& inputs, const Attributes& attributes) const {
+  for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
+    if (is_same_node(*entry->second, op, inputs, attributes)) return entry->second;
+  }
+  return nullptr;
+}
+
+/// Changes one operand. Gives the node that the user should then be merged into, if there is one.
+Node* Graph::redirect(Node& user, Value from, Value to) {
+  const size_t position = std::ranges::find(user.inputs_, from) - user.inputs_.begin();
+  user.inputs_[position] = to;
+  result_of(to).users.push_back(&user);
+  if (!user.hash_) return nullptr;
+  unregister(user);
+  *user.hash_ += input_term(position, to) - input_term(position, from);
+  Node* same = find_same(*user.hash_, user.op_, user.inputs_, user.attributes_);
+  if (same == nullptr) by_hash_.emplace(*user.hash_, &user);
+  if (same == nullptr || std::ranges::count(user.inputs_, from) > 0) return nullptr;
+  user.hash_.reset();
+  return same;
+}
+
 void Graph::replace(Value old, Value replacement) {
   std::vector<std::pair<Value, Value>> pending{{old, replacement}};
+  std::unordered_map<Value, Value> successors;
   std::vector<Node*> replaced;
   std::vector<Node*> stale;  // Nodes that may have become constant, or ceased to be.
   for (size_t next = 0; next < pending.size(); ++next) {
     auto [from, to] = pending[next];
-    for (size_t earlier = 0; earlier < next; ++earlier) {
-      if (pending[earlier].first == to) to = pending[earlier].second;
-    }
+    while (successors.contains(to)) to = successors.at(to);
     if (from == to) continue;
-    pending[next].second = to;
+    successors.emplace(from, to);
     replaced.push_back(&from.producer());
-    for (Output& output : outputs_) {
-      if (output.value == from) output.value = to;
-    }
-    std::vector<Node*>& users = from.producer().results_[from.index()].users;
+    for (const size_t index : std::exchange(result_of(from).outputs, {})) set_output(index, to);
+    std::vector<Node*>& users = result_of(from).users;
     for (Node* user : std::exchange(users, {})) {
       if (user == &to.producer()) {
         users.push_back(user);
         continue;
       }
-      *std::find(user->inputs_.begin(), user->inputs_.end(), from) = to;
-      to.producer().results_[to.index()].users.push_back(user);
       if (to.is_constant() != from.is_constant()) stale.push_back(user);
-      if (user->key_.empty()) continue;
-      unregister(*user);
-      user->key_ = key_of(user->op_, user->inputs_, user->attributes_);
-      const auto [equal, is_new] = by_key_.emplace(user->key_, user);
-      if (is_new || std::count(user->inputs_.begin(), user->inputs_.end(), from) > 0) continue;
-      user->key_.clear();
-      for (const Value output : user->outputs()) pending.emplace_back(output, equal->second->output(output.index()));
+      if (const Node* same = redirect(*user, from, to)) {
+        for (const Value output : user->outputs()) pending.emplace_back(output, same->output(output.index()));
+      }
     }
   }
   for (Node* node : replaced) erase_if_dead(*node);
@@ -255,26 +263,34 @@ void Graph::erase_dead(int first_id) {
   for (int id = next_id() - 1; id >= first_id; --id) erase_if_dead(*nodes_[id]);
 }
 
+bool Graph::is_counter(const Node& node) const {
+  const auto is_its_own = [&](const std::string& symbol) { return counters_.at(symbol) == &node; };
+  return std::ranges::any_of(symbols_set_by(node), is_its_own) ||
+         (node.body_ != nullptr &&
+          std::ranges::any_of(node.body_->counters_, is_its_own, [](const auto& entry) { return entry.first; }));
+}
+
 void Graph::erase_if_dead(Node& node) {
-  const auto is_live = [](Value value) { return !value.users().empty() || value.is_output(); };
+  const auto is_live = [](const Node::Result& result) { return !result.users.empty() || !result.outputs.empty(); };
   for (std::vector<Node*> suspects{&node}; !suspects.empty();) {
     Node& suspect = *suspects.back();
     suspects.pop_back();
-    const Values outputs = suspect.outputs();
-    if (suspect.erased_ || suspect.op_ == Op::Input || std::any_of(outputs.begin(), outputs.end(), is_live)) continue;
-    if (std::ranges::any_of(counters_, [&](const auto& counter) { return counter.second == &suspect; })) continue;
+    if (suspect.erased_ || suspect.op_ == Op::Input) continue;
+    if (std::ranges::any_of(suspect.results_, is_live) || is_counter(suspect)) continue;
     suspect.erased_ = true;
     unregister(suspect);
     for (const Value input : suspect.inputs_) {
-      std::erase(input.producer().results_[input.index()].users, &suspect);
+      forget_user(result_of(input).users, &suspect);
       suspects.push_back(&input.producer());
     }
   }
 }
 
 void Graph::unregister(Node& node) {
-  if (const auto entry = by_key_.find(node.key_); entry != by_key_.end() && entry->second == &node)
-    by_key_.erase(entry);
+  if (!node.hash_) return;
+  const auto [first, end] = by_hash_.equal_range(*node.hash_);
+  const auto entry = std::find_if(first, end, [&](const auto& each) { return each.second == &node; });
+  if (entry != end) by_hash_.erase(entry);
 }
 
 void Graph::require(const Size& left, Relation relation, const Size& right, std::string message) {
@@ -299,10 +315,12 @@ Range Graph::range_of(const Size& size) const {
 
 std::vector<Node*> dependencies_of(std::span<const Value> roots) {
   std::vector<Node*> order;
-  std::unordered_set<const Node*> seen;
+  std::vector<bool> seen(roots.empty() ? 0 : roots.front().graph().next_id());
   std::vector<std::pair<Node*, size_t>> path;  // Each node with the number of its inputs visited.
   const auto visit = [&](Value value) {
-    if (seen.insert(&value.producer()).second) path.emplace_back(&value.producer(), 0);
+    if (seen[value.producer().id()]) return;
+    seen[value.producer().id()] = true;
+    path.emplace_back(&value.producer(), 0);
   };
   for (const Value root : roots) {
     for (visit(root); !path.empty();) {

@@ -94,6 +94,7 @@ class Node {
   struct Result {
     Type type;
     std::vector<Node*> users;
+    std::vector<size_t> outputs;  ///< Its positions among the graph's.
   };
 
   Graph* graph_ = nullptr;
@@ -107,7 +108,7 @@ class Node {
   std::shared_ptr<const Graph> body_;
   Subgraphs subgraphs_;
   Origin origin_;
-  std::string key_;
+  std::optional<uint64_t> hash_;  ///< Nothing if it is not to be merged.
 };
 
 /// Something assumed of sizes and not proved. It is checked when shapes are bound.
@@ -145,8 +146,8 @@ class Graph {
   Node& add(Op op, Values inputs, Attributes attributes = {}, std::shared_ptr<const Graph> body = nullptr,
             Subgraphs subgraphs = {});
   Value add_input(std::string name, Type type);
-  void add_output(std::string name, Value value) { outputs_.push_back({std::move(name), value}); }
-  void set_output(size_t index, Value value) { outputs_.at(index).value = value; }
+  void add_output(std::string name, Value value);
+  void set_output(size_t index, Value value);
   /// Adds a copy of a node, from this graph or another, with other inputs and the same origin.
   Node& add_copy(const Node& node, Values inputs);
   /// The input that stands for a value of the outer graph. It is added the first time.
@@ -189,11 +190,15 @@ class Graph {
   Range range_of(const Size& size) const;
 
  private:
+  static Node::Result& result_of(Value value) { return value.producer().results_[value.index()]; }
+  Node* find_same(uint64_t hash, Op op, const Values& inputs, const Attributes& attributes) const;
+  Node* redirect(Node& user, Value from, Value to);
+  bool is_counter(const Node& node) const;
   void erase_if_dead(Node& node);
   void unregister(Node& node);
 
   std::vector<std::unique_ptr<Node>> nodes_;
-  std::unordered_map<std::string, Node*> by_key_;
+  std::unordered_multimap<uint64_t, Node*> by_hash_;
   std::map<std::string, Node*> counters_;  ///< The node that sets each symbol that depends on data. None is erased.
   Values inputs_;
   std::vector<Output> outputs_;
@@ -213,6 +218,7 @@ inline Op Value::op() const { return producer_->op(); }
 inline const Type& Value::type() const { return producer_->results_[index_].type; }
 inline bool Value::is_constant() const { return producer_->constant_; }
 inline const std::vector<Node*>& Value::users() const { return producer_->results_[index_].users; }
+inline bool Value::is_output() const { return !producer_->results_[index_].outputs.empty(); }
 
 }  // namespace kiln
 

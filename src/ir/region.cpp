@@ -24,8 +24,10 @@ bool Region::has_row_totals() const {
 
 int Region::input_index(Value body_input) const {
   const Values& inputs = body().inputs();
-  const auto found = std::find(inputs.begin(), inputs.end(), body_input);
-  if (found == inputs.end()) fail("{}: an operand made by {} is not in memory", node_->origin(), body_input.op());
+  const auto id_of = [](Value input) { return input.producer().id(); };
+  const auto found = std::ranges::lower_bound(inputs, id_of(body_input), {}, id_of);
+  if (found == inputs.end() || *found != body_input)
+    fail("{}: an operand made by {} is not in memory", node_->origin(), body_input.op());
   return static_cast<int>(found - inputs.begin());
 }
 

@@ -207,6 +207,11 @@ int64_t Size::known_factor() const {
 }
 
 Size operator+(const Size& a, const Size& b) {
+  if (a.is_constant() || b.is_constant()) {
+    Size sum = a.is_constant() ? b : a;
+    sum.constant_ = checked(Wide{a.constant_} + b.constant_);
+    return sum;
+  }
   std::vector<Term> terms(a.terms().begin(), a.terms().end());
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
   return Size::from_terms(std::move(terms), checked(Wide{a.constant_} + b.constant_));
@@ -215,6 +220,7 @@ Size operator+(const Size& a, const Size& b) {
 Size operator*(const Size& a, const Size& b) {
   if (a.is_constant() && b.is_constant()) return checked(Wide{a.constant_} * b.constant_);
   if (a.terms().size() * b.terms().size() > kMostFactors) fail_as_too_complex();
+  if (a == 1 || b == 1) return a == 1 ? b : a;
   std::vector<Term> terms;
   for (const Term& left : all_terms(a)) {
     for (const Term& right : all_terms(b)) {

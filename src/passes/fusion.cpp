@@ -32,6 +32,7 @@ struct Draft {
   std::shared_ptr<Graph> body = std::make_shared<Graph>();
   std::vector<Stored> reads;   ///< One for each input of the body.
   std::vector<Stored> writes;  ///< One for each output.
+  std::map<Stored, Value> inputs;
   Origin origin;
 };
 
@@ -124,11 +125,10 @@ class Outliner {
   }
 
   Value read(Draft& draft, Stored stored) {
-    const auto found = std::find(draft.reads.begin(), draft.reads.end(), stored);
-    if (found != draft.reads.end()) return draft.body->inputs()[found - draft.reads.begin()];
+    if (const auto found = draft.inputs.find(stored); found != draft.inputs.end()) return found->second;
     draft.reads.push_back(stored);
     ask_for({source_of(stored.value), stored.dtype});
-    return draft.body->add_input({}, stored.value.type());
+    return draft.inputs[stored] = draft.body->add_input({}, stored.value.type());
   }
 
   /// Builds in the body the movement ops that lead from a value in memory to `view`.

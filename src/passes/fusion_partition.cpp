@@ -25,6 +25,8 @@ constexpr int kMostDuplicated = 40;
 constexpr int kExpensive = kMostDuplicated + 1;
 /// How many regions back work looks for a sibling to share a launch with.
 constexpr int kSiblingReach = 4;
+/// How many elementwise ops join a region in each sweep. More would save no time, and back ends recurse through them.
+constexpr int kMostJoined = 256;
 
 int own_cost(const Node& node) {
   switch (node.op()) {
@@ -74,6 +76,8 @@ constexpr Time kEnd{std::numeric_limits<int>::max(), 0};
 struct Group {
   const Node* root;      ///< The node that opened it.
   bool takes_full_size;  ///< Whether it may write more values as large as its anchor's result, or its domain.
+  int joined_forwards = 0;
+  int joined_backwards = 0;
 
   bool has_row_totals() const { return !row_totals_of(*root).empty(); }
   const Shape& domain() const { return (root->op() == Op::Reduce ? root->input(0) : root->output()).shape(); }
@@ -191,6 +195,7 @@ class Partitioner {
       settle(node, group_for_reduce(node), Alignment::Row);
     } else if (const Alignment alignment = epilogue_alignment(node); alignment != Alignment::None) {
       settle(node, facts.latest, alignment);
+      ++groups_.at(*facts.home).joined_forwards;
     } else {
       if (node.op() == Op::Reshape && !awaits_count) facts.alignment = of(node.input(0)).alignment;
       facts.effort = estimate(node);
@@ -247,6 +252,7 @@ class Partitioner {
     // Bytes are widened where they are read.
     if (!is_elementwise(node) || facts.latest < 0 || is_widened_byte(node.output())) return Alignment::None;
     const Group& group = forward_group(facts.latest);
+    if (group.joined_forwards == kMostJoined) return Alignment::None;
     Alignment result = Alignment::None;
     for (size_t index = 0; index < node.inputs().size(); ++index) {
       const Value operand = node.input(index);
@@ -282,9 +288,11 @@ class Partitioner {
 
   void sweep_backwards(const Node& node) {
     Facts& facts = of(node.output());
-    if (!facts.home && !facts.uses.empty() && !may_inline(node)) facts.home = group_to_store(node);
+    const bool is_left = !facts.home && !facts.uses.empty();
+    if (is_left && !may_inline(node)) facts.home = group_to_store(node);
     const std::map<Time, Use> uses = facts.home ? std::map<Time, Use>{{*facts.home, {}}} : std::move(facts.uses);
     if (uses.empty()) return;
+    if (is_left && is_elementwise(node)) ++groups_.at(uses.begin()->first).joined_backwards;
 
     const bool keeps_index = is_elementwise(node) || node.op() == Op::Reshape || node.op() == Op::Reduce;
     for (size_t index = 0; index < node.inputs().size(); ++index) {
@@ -299,6 +307,8 @@ class Partitioner {
     }
   }
 
+  bool is_full(Time time) const { return groups_.at(time).joined_backwards >= kMostJoined; }
+
   bool may_inline(const Node& node) {
     const Facts& facts = of(node.output());
     if (node.output().is_constant()) return true;
@@ -306,12 +316,13 @@ class Partitioner {
       return false;
     if (facts.effort.trivial) return true;
     if (is_strided(node.op()) && !is_better_stored(node)) return true;
+    if (is_elementwise(node) && is_full(facts.uses.begin()->first)) return false;
     return facts.uses.size() == 1 && (!facts.uses.begin()->second.repeated || facts.effort.cost <= kCheap);
   }
 
   Time group_to_store(const Node& node) {
     const auto& [deadline, use] = *of(node.output()).uses.begin();
-    if (use.is_aligned() && groups_.at(deadline).may_write(node.output())) return deadline;
+    if (use.is_aligned() && groups_.at(deadline).may_write(node.output()) && !is_full(deadline)) return deadline;
     if (const std::optional<Time> host = launch_to_share(node.output(), deadline)) return *host;
     return groups_.emplace(Time{deadline.first, -++loop_count_}, Group{&node, true}).first->first;
   }
@@ -324,6 +335,7 @@ class Partitioner {
     for (int tried = 0; tried < kSiblingReach && group != groups_.rend(); ++tried, ++group) {
       const auto& [time, candidate] = *group;
       if (time.first <= of(value).latest) break;
+      if (is_full(time)) continue;
       const Value root = candidate.root->output();
       const bool is_loop = time.second < 0;
       if (is_loop && time.first == deadline.first && root.shape() == value.shape()) return time;

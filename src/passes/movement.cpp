@@ -108,15 +108,23 @@ std::optional<Value> join_neighbours(Value first, Value second, int64_t axis) {
   return slice(operand_of(first), starts, steps, shape);
 }
 
+/// Whether the value is a concatenation that only a longer one, along the same axis, reads.
+bool is_nested_concat(Value x) {
+  if (x.op() != Op::Concat || x.users().size() != 1 || x.is_output() || x.is_constant()) return false;
+  const Node& user = *x.users().front();
+  return user.op() == Op::Concat && user.attributes().integer("axis") == x.producer().attributes().integer("axis");
+}
+
+/// The outermost of nested concatenations takes in all the others at once.
 std::optional<Value> simplify_concat(const Node& node) {
-  if (node.op() != Op::Concat) return std::nullopt;
+  if (node.op() != Op::Concat || is_nested_concat(node.output())) return std::nullopt;
   const int64_t axis = node.attributes().integer("axis");
   Values parts;
-  for (const Value part : node.inputs()) {
-    const Node& inner = part.producer();
-    if (inner.op() == Op::Concat && inner.attributes().integer("axis") == axis && part.users().size() == 1 &&
-        !part.is_output() && !part.is_constant()) {
-      parts.insert(parts.end(), inner.inputs().begin(), inner.inputs().end());
+  for (Values pending(node.inputs().rbegin(), node.inputs().rend()); !pending.empty();) {
+    const Value part = pending.back();
+    pending.pop_back();
+    if (is_nested_concat(part)) {
+      pending.insert(pending.end(), part.producer().inputs().rbegin(), part.producer().inputs().rend());
     } else if (const auto joined = parts.empty() ? std::nullopt : join_neighbours(parts.back(), part, axis)) {
       parts.back() = *joined;
     } else {

@@ -44,6 +44,7 @@ void merge(Value x, const std::vector<Projection>& siblings) {
   }
   Size start = 0;
   for (const Projection& sibling : siblings) {
+    graph.set_origin(sibling.result.producer().origin());
     substitute(sibling.result, slice_axis(merged, -1, start, sibling.weights.size(1)));
     start = start + sibling.weights.size(1);
   }

@@ -19,7 +19,7 @@ constexpr int64_t kMostStepsPerNode = 1000;
 class Driver {
  public:
   Driver(Graph& graph, std::string_view pass, const std::vector<Rewrite>& rewrites)
-      : graph_(graph), pass_(pass), rewrites_(rewrites), most_steps_(kMostStepsPerNode * std::ssize(graph.nodes())) {}
+      : graph_(graph), pass_(pass), rewrites_(rewrites), most_steps_(kMostStepsPerNode * graph.next_id()) {}
 
   /// Visits each node after its inputs, and again whenever a rewrite changes one of them.
   bool sweep() {
@@ -28,7 +28,7 @@ class Driver {
     while (!stack_.empty()) {
       const Node& node = *stack_.back();
       stack_.pop_back();
-      waiting_.erase(&node);
+      waiting_[node.id()] = false;
       if (!node.is_erased() && node.output_count() == 1) visit(node);
     }
     return steps_ > steps_before;
@@ -36,8 +36,10 @@ class Driver {
 
  private:
   void schedule(const std::vector<Node*>& nodes) {
+    waiting_.resize(graph_.next_id());
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      if (waiting_.insert(*node).second) stack_.push_back(*node);
+      if (!waiting_[(*node)->id()]) stack_.push_back(*node);
+      waiting_[(*node)->id()] = true;
     }
   }
 
@@ -77,7 +79,9 @@ class Driver {
   bool apply(const Rewrite& candidate, const Node& node) {
     const int first_id = graph_.next_id();
     const Value old = node.output();
-    const Value replacement = reshape(candidate(node).value_or(old), old.shape());
+    const std::optional<Value> proposed = candidate(node);
+    if (!proposed && graph_.next_id() == first_id) return false;
+    const Value replacement = reshape(proposed.value_or(old), old.shape());
     if (replacement != old) {
       if (++steps_ > most_steps_) fail("{}: the pass \"{}\" does not settle. Please report this", node.origin(), pass_);
       schedule(old.users());
@@ -99,7 +103,7 @@ class Driver {
   int64_t most_steps_;
   int64_t steps_ = 0;
   std::vector<const Node*> stack_;
-  std::unordered_set<const Node*> waiting_;
+  std::vector<bool> waiting_;  ///< By node id.
 };
 
 }  // namespace

@@ -246,13 +246,24 @@ double Storage::largest(Value constant, double limit) const {
 }
 
 double Storage::bound(Value constant) const {
-  if (const auto found = bounds_.find(constant); found != bounds_.end()) return found->second;
-  const Values operands = bounding_operands(constant);
-  if (operands.empty()) return bounds_[constant] = largest_magnitude(evaluate_constant(constant));
-  double result = bound(operands.front());
-  for (const Value operand : std::span(operands).subspan(1))
-    result = constant.op() == Op::Multiply ? result * bound(operand) : std::max(result, bound(operand));
-  return bounds_[constant] = result;
+  const auto is_known = [&](Value x) { return bounds_.contains(x); };
+  for (Values pending{constant}; !pending.empty();) {
+    const Value next = pending.back();
+    const Values operands = bounding_operands(next);
+    if (is_known(next)) {
+      pending.pop_back();
+    } else if (operands.empty()) {
+      bounds_[next] = largest_magnitude(evaluate_constant(next));
+    } else if (!std::ranges::all_of(operands, is_known)) {
+      pending.insert(pending.end(), operands.begin(), operands.end());
+    } else {
+      double result = bounds_.at(operands.front());
+      for (const Value operand : std::span(operands).subspan(1))
+        result = next.op() == Op::Multiply ? result * bounds_.at(operand) : std::max(result, bounds_.at(operand));
+      bounds_[next] = result;
+    }
+  }
+  return bounds_.at(constant);
 }
 
 }  // namespace kiln

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/limits.h"
 
 namespace kiln {
 
@@ -51,38 +50,6 @@ Schedule::Schedule(const Graph& lowered) {
     slots[found->second].position = static_cast<int>(outputs.size());
     outputs.push_back(found->second);
   }
-}
-
-MemoryPlan plan_memory(const Schedule& schedule, const Bindings& sizes) {
-  constexpr int64_t kAlignment = 256;
-  const std::vector<Slot>& slots = schedule.slots;
-  Integers bytes(slots.size());
-  std::vector<int> order;
-  for (int slot = 0; slot < std::ssize(slots); ++slot) {
-    if (slots[slot].kind != Slot::Kind::Temporary) continue;
-    bytes[slot] = round_up(slots[slot].byte_count(sizes), kAlignment);
-    order.push_back(slot);
-  }
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return bytes[a] > bytes[b]; });
-
-  // Largest first, each in the lowest gap among the slots that are alive with it.
-  MemoryPlan plan{Integers(slots.size()), 0};
-  std::vector<int> placed;  // By offset.
-  for (const int slot : order) {
-    int64_t offset = 0;
-    for (const int other : placed) {
-      if (slots[other].last_step < slots[slot].first_step || slots[slot].last_step < slots[other].first_step) continue;
-      if (offset + bytes[slot] <= plan.offsets[other]) break;
-      offset = std::max(offset, plan.offsets[other] + bytes[other]);
-    }
-    plan.offsets[slot] = offset;
-    plan.bytes = std::max(plan.bytes, offset + bytes[slot]);
-    if (plan.bytes > kMostElements) fail("these shapes need more than {} bytes of working memory", kMostElements);
-    placed.insert(
-        std::partition_point(placed.begin(), placed.end(), [&](int other) { return plan.offsets[other] < offset; }),
-        slot);
-  }
-  return plan;
 }
 
 }  // namespace kiln

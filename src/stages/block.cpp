@@ -31,16 +31,20 @@ std::vector<std::string> symbols_of(const std::vector<Requirement>& requirements
 
 }  // namespace
 
-Block::Block(const Graph& graph, bool is_loop_body, std::set<std::string> known, const CompileStage& compile,
+Block::Block(const Graph& graph, bool is_loop_body, const IsKnown& is_known_outside, const CompileStage& compile,
              int& step_count) {
   Values results = graph.output_values();
   if (is_loop_body) results.erase(results.begin());
   std::unordered_map<Value, int> slots;
+  std::set<std::string> known;
+  const IsKnown is_known = [&](const std::string& symbol) {
+    return known.contains(symbol) || is_known_outside(symbol);
+  };
   for (const Value input : graph.inputs()) {
     slots[input] = slot_count++;
     for (const Size& size : input.shape()) size.collect_symbols(known);
   }
-  for (Piece& piece : cut(graph, results, known)) {
+  for (Piece& piece : cut(graph, results, is_known)) {
     Step& step = steps.emplace_back(Step{step_count++, piece.checks, symbols_of(piece.checks), piece.control});
     for (const Value read : piece.reads) step.reads.push_back(slots.at(read));
     for (const Value write : piece.writes) step.writes.push_back(slots[write] = slot_count++);
@@ -49,21 +53,19 @@ Block::Block(const Graph& graph, bool is_loop_body, std::set<std::string> known,
     if (step.control == nullptr) continue;
     if (step.control->op() == Op::Custom) step.custom.emplace(*step.control);
     for (const auto& subgraph : step.control->subgraphs())
-      step.blocks.emplace_back(*subgraph, step.control->op() == Op::Loop, known, compile, step_count);
+      step.blocks.emplace_back(*subgraph, step.control->op() == Op::Loop, is_known, compile, step_count);
     for (const std::string& symbol : symbols_set_by(*step.control)) known.insert(symbol);
   }
   for (const Value result : results) outputs.push_back(slots.at(result));
 
+  std::vector<int> first_output(slot_count, -1);
+  for (int index = static_cast<int>(outputs.size()) - 1; index >= 0; --index) first_output[outputs[index]] = index;
   std::vector<bool> is_read_later(slot_count);
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    for (const int slot : step->writes) {
-      const auto output = std::ranges::find(outputs, slot);
-      step->destinations.push_back(
-          output == outputs.end() || is_read_later[slot] ? -1 : static_cast<int>(output - outputs.begin()));
-    }
+    for (const int slot : step->writes) step->destinations.push_back(is_read_later[slot] ? -1 : first_output[slot]);
     for (const std::vector<int>& used : {step->reads, step->writes}) {
       for (const int slot : used) {
-        if (!is_read_later[slot] && std::ranges::count(outputs, slot) == 0) step->last_uses.push_back(slot);
+        if (!is_read_later[slot] && first_output[slot] < 0) step->last_uses.push_back(slot);
         is_read_later[slot] = true;
       }
     }

@@ -6,6 +6,7 @@
 #include "ir/custom.h"
 #include "runtime/backend.h"
 #include "runtime/counts.h"
+#include "stages/agenda.h"
 
 namespace kiln {
 
@@ -41,7 +42,7 @@ struct Block {
   };
 
   /// A loop's body has no output for its `proceed`. `step_count` numbers the steps.
-  Block(const Graph& graph, bool is_loop_body, std::set<std::string> known, const CompileStage& compile,
+  Block(const Graph& graph, bool is_loop_body, const IsKnown& is_known_outside, const CompileStage& compile,
         int& step_count);
 
   /// Visits the steps of nested blocks too, in the order of their numbers.

@@ -26,11 +26,12 @@ Values tensors_read_by(const Node& control) {
 
 class Cutter {
  public:
-  Cutter(const Graph& graph, const Values& outputs, std::set<std::string> known)
-      : graph_(graph), nodes_(graph.nodes()), known_(std::move(known)), waiting_(graph.requirements()) {
+  Cutter(const Graph& graph, const Values& outputs, const IsKnown& is_known)
+      : graph_(graph), nodes_(graph.nodes()), agenda_(graph.requirements(), is_known) {
     assign_levels();
     for (const Value output : outputs) export_value(output, last_level_);
     for (const Node* node : nodes_) {
+      members_[levels_.at(node)].push_back(node);
       if (node->op() == Op::NonZero) export_value(node->output(), last_level_);
       for (const Value input : is_control(node) ? tensors_read_by(*node) : node->inputs()) {
         if (is_control(node) || (!is_remade(input) && level_of(input) < levels_.at(node)))
@@ -42,13 +43,13 @@ class Cutter {
   std::vector<Piece> run() {
     for (int level = 0; level <= last_level_; ++level) {
       add_stage(level);
-      for (const Node* node : nodes_) {
-        if (!is_control(node) || levels_.at(node) != level) continue;
-        pieces_.push_back({take_checks(), nullptr, node, tensors_read_by(*node), node->outputs()});
+      for (const Node* node : members_[level]) {
+        if (!is_control(node)) continue;
+        pieces_.push_back({agenda_.take_due(), nullptr, node, tensors_read_by(*node), node->outputs()});
         learn(*node);
       }
     }
-    pieces_.push_back({take_checks()});
+    pieces_.push_back({agenda_.take_due()});
     return std::move(pieces_);
   }
 
@@ -82,8 +83,11 @@ class Cutter {
 
   void add_stage(int level) {
     if (!writes_.contains(level)) return;
-    Piece piece{
-        take_checks(), std::make_unique<Graph>(format("{}{}s", graph_.scope(), level)), nullptr, {}, writes_[level]};
+    Piece piece{agenda_.take_due(),
+                std::make_unique<Graph>(format("{}{}s", graph_.scope(), level)),
+                nullptr,
+                {},
+                writes_[level]};
     Graph& stage = *piece.stage;
     std::unordered_map<Value, Value> copies;
     const auto copy = [&](const Node& node, const auto& operand) {
@@ -98,11 +102,8 @@ class Cutter {
         copy(*node, [&](Value input) { return copies.at(input); });
       return copies[x];
     };
-    const auto is_member = [&](const Node* node) {
-      return levels_.at(node) == level && !is_control(node) && node->op() != Op::Input && !is_remade(node->output());
-    };
-    for (const Node* node : nodes_) {
-      if (!is_member(node)) continue;
+    for (const Node* node : members_[level]) {
+      if (is_control(node) || node->op() == Op::Input || is_remade(node->output())) continue;
       stage.set_origin(node->origin());
       copy(*node, operand);
       learn(*node);
@@ -110,36 +111,19 @@ class Cutter {
     for (const Value write : piece.writes) stage.add_output({}, operand(write));
     Bindings mentioned;
     collect_symbols(stage, mentioned);
-    for (const Requirement& requirement : graph_.requirements()) {
-      if (mentions_only(requirement, mentioned)) stage.require(requirement);
-    }
+    for (const Requirement& requirement : agenda_.within(mentioned)) stage.require(requirement);
     pieces_.push_back(std::move(piece));
   }
 
   void learn(const Node& node) {
-    for (const std::string& symbol : symbols_set_by(node)) known_.insert(symbol);
-  }
-
-  template <typename Symbols>
-  static bool mentions_only(const Requirement& requirement, const Symbols& allowed) {
-    std::set<std::string> symbols;
-    requirement.left.collect_symbols(symbols);
-    requirement.right.collect_symbols(symbols);
-    return std::ranges::all_of(symbols, [&](const std::string& symbol) { return allowed.contains(symbol); });
-  }
-
-  std::vector<Requirement> take_checks() {
-    std::vector<Requirement> due;
-    std::erase_if(waiting_,
-                  [&](const Requirement& each) { return mentions_only(each, known_) && (due.push_back(each), true); });
-    return due;
+    for (const std::string& symbol : symbols_set_by(node)) agenda_.learn(symbol);
   }
 
   const Graph& graph_;
   std::vector<Node*> nodes_;
-  std::set<std::string> known_;
-  std::vector<Requirement> waiting_;
+  Agenda agenda_;
   std::unordered_map<const Node*, int> levels_;
+  std::map<int, std::vector<const Node*>> members_;  ///< Of each level.
   int last_level_ = 0;
   std::unordered_set<Value> exported_;
   std::map<int, Values> writes_;  ///< For each stage.
@@ -150,8 +134,8 @@ class Cutter {
 
 bool has_control(const Graph& graph) { return std::ranges::any_of(graph.nodes(), is_control); }
 
-std::vector<Piece> cut(const Graph& graph, const Values& outputs, std::set<std::string> known) {
-  return Cutter(graph, outputs, std::move(known)).run();
+std::vector<Piece> cut(const Graph& graph, const Values& outputs, const IsKnown& is_known) {
+  return Cutter(graph, outputs, is_known).run();
 }
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "stages/agenda.h"
 
 namespace kiln {
 
@@ -16,8 +17,8 @@ struct Piece {
 
 bool has_control(const Graph& graph);
 
-/// The pieces that compute `outputs`, and set every symbol that the graph sets, in the order in which they run. `known`
-/// names the symbols that are bound when the graph starts.
-std::vector<Piece> cut(const Graph& graph, const Values& outputs, std::set<std::string> known);
+/// The pieces that compute `outputs`, and set every symbol that the graph sets, in the order in which they run.
+/// `is_known` speaks of when the graph starts.
+std::vector<Piece> cut(const Graph& graph, const Values& outputs, const IsKnown& is_known);
 
 }  // namespace kiln

@@ -30,7 +30,10 @@ std::string describe(const Block::Step& step, int device) {
 class StagedProgram final : public Program {
  public:
   StagedProgram(const Graph& graph, Backend& backend, const CompileStage& compile)
-      : graph(graph), backend(backend), top(graph, false, {}, compile, step_count) {
+      : graph(graph),
+        backend(backend),
+        top(
+            graph, false, [](const std::string&) { return false; }, compile, step_count) {
     top.for_each_step([&](const Block::Step& step) {
       if (!step.custom || step.custom->runs_on(backend.device()) || step.custom->runs_on(kHost)) return;
       fail("{}: the operator has no entry point for the CPU. Build the engine for a GPU", step.control->origin());

@@ -66,7 +66,7 @@ TEST(Control, ReadsOnlyTheSizesThatAreUnknownAndAllInOneGo) {
   EXPECT_EQ(shape[0], Size(3));
   graph.add_output("y", expand(scalar(graph, 7, DType::F32), shape));
   std::string order;
-  for (const Piece& piece : cut(graph, graph.output_values(), {}))
+  for (const Piece& piece : cut(graph, graph.output_values(), [](const std::string&) { return false; }))
     order += piece.stage ? "s" : piece.control != nullptr ? "r" : "";
   EXPECT_EQ(order, "srrs");
   EXPECT_EQ(run(graph, {integers({2}, {1, 2})})[0], std::vector<double>(24, 7));

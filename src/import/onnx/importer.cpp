@@ -42,6 +42,17 @@ Bound to_bound(const Bound& results) { return results; }
 Bound to_bound(const Binding& result) { return {result}; }
 Bound to_bound(const Values& results) { return {results.begin(), results.end()}; }
 
+/// Older exporters list the initializers among the inputs.
+std::vector<const ValueInfoProto*> fed_inputs(const GraphProto& graph) {
+  std::unordered_set<std::string_view> initialized;
+  for (const TensorProto& initializer : graph.initializers) initialized.insert(initializer.name);
+  std::vector<const ValueInfoProto*> inputs;
+  for (const ValueInfoProto& input : graph.inputs) {
+    if (!initialized.contains(input.name)) inputs.push_back(&input);
+  }
+  return inputs;
+}
+
 class Importer {
  public:
   /// `guesses` holds the answers to give, and gains those that are asked for beyond them.
@@ -52,9 +63,12 @@ class Importer {
     const GraphProto& main = model_.graph;
     if (main.outputs.empty()) fail("it has no outputs");
     Scope scope{.graph = graph_.get(), .opset = model_.opset};
-    for (const ValueInfoProto& input : main.inputs) add_input(input, scope);
+    for (const ValueInfoProto* input : fed_inputs(main)) add_input(*input, scope);
     import_graph(main, scope);
-    for (const ValueInfoProto& output : main.outputs) add_output(output, scope);
+    std::unordered_set<std::string_view> listed;
+    for (const ValueInfoProto& output : main.outputs) {
+      if (listed.insert(output.name).second) add_output(output, scope);
+    }
     blockers_->finish(*graph_);
     return std::move(graph_);
   }
@@ -68,8 +82,6 @@ class Importer {
   }
 
   void add_input(const ValueInfoProto& input, Scope& scope) {
-    // Older exporters list the initializers among the inputs.
-    if (std::ranges::count(model_.graph.initializers, input.name, &TensorProto::name) > 0) return;
     blockers_->attempt(format("input \"{}\"", input.name), [&] {
       if (!scope.names.emplace(input.name, Blocked()).second) fail("it is declared twice");
       if (input.element_type == 0) fail("only tensors can be inputs");
@@ -82,7 +94,7 @@ class Importer {
     blockers_->attempt(format("output \"{}\"", output.name), [&] {
       blockers_->declare_output(output.name, output.element_type == 0 ? DType::F32 : dtype_of(output.element_type));
       const Binding result = scope.find(output.name);
-      if (is_blocked(result) || std::ranges::count(graph_->outputs(), output.name, &Graph::Output::name) > 0) return;
+      if (is_blocked(result)) return;
       const Value* value = std::get_if<Value>(&result);
       if (value == nullptr || !*value) fail("only tensors can be outputs");
       const DType declared = output.element_type == 0 ? value->dtype() : dtype_of(output.element_type);
@@ -223,10 +235,7 @@ class Importer {
   }
 
   Bound import_subgraph(const GraphProto& proto, Scope scope, const Bound& inputs) {
-    const auto is_initialized = [&](const ValueInfoProto& input) {
-      return std::ranges::count(proto.initializers, input.name, &TensorProto::name) > 0;
-    };
-    const size_t needed = proto.inputs.size() - std::ranges::count_if(proto.inputs, is_initialized);
+    const size_t needed = fed_inputs(proto).size();
     if (inputs.size() != needed) fail("its subgraph takes {} inputs, but is given {}", needed, inputs.size());
     for (size_t index = 0; index < needed; ++index) scope.names[proto.inputs[index].name] = inputs[index];
     import_graph(proto, scope);
