@@ -12,7 +12,7 @@ RUN := PATH="$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/build/python"
 SANITIZED := -O1 -g1 -fsanitize=thread
 CXX_SOURCES = $(shell git ls-files '*.c' '*.cpp' '*.cuh' '*.h' '*.hpp')
 
-.PHONY: help demo build build-tests test test-full test-gpu test-threads bench-serving bench-cpu bench-gpu bench-operators bench-trained bench-paddle bench-tensorflow lint format wheel clean
+.PHONY: help demo build build-tests test test-full test-gpu test-threads bench-building bench-serving bench-cpu bench-gpu bench-operators bench-trained bench-paddle bench-tensorflow lint format wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -43,6 +43,9 @@ test-threads: .venv/group-build ## Run eight threads under ThreadSanitizer, on t
 	$(CXX) -std=c++20 $(SANITIZED) -Iinclude tests/api/threads.cpp -o build-threads/threads \
 	  "$(CURDIR)/build-threads/python/tensorkiln/lib/libtensorkiln.so" '-Wl,-rpath,$$ORIGIN/python/tensorkiln/lib'
 	build-threads/threads cpu tests/data/format-1.kiln $(ARGS)
+
+bench-building: build .venv/group-bench ## Time building, saving and loading, up to 50,000 nodes; pass options in ARGS
+	$(RUN) python -m bench.building $(ARGS)
 
 bench-serving: build .venv/group-bench ## Time first calls, loading and streams, and watch memory; pass options in ARGS
 	$(RUN) python -m bench.serving $(if $(HAS_GPU),cuda,cpu) $(ARGS)
