@@ -148,3 +148,80 @@ def test_a_network_that_onnx_runtime_quantised(save_model, tmp_path, device, for
     error = np.linalg.norm(engine.run(inputs)["y"] - wanted)
     assert error < 0.3 * np.linalg.norm(reference(source, inputs) - wanted)
     assert len(byte_steps(engine)) == 4
+
+
+def narrow_integers(name, kind, shape):
+    low, high = {"INT4": (-8, 8), "UINT4": (0, 16), "UINT8": (0, 256)}[kind]
+    numbers = np.random.default_rng(len(name)).integers(low, high, shape)
+    return onnx.helper.make_tensor(name, onnx.TensorProto.DataType.Value(kind), shape, numbers.ravel().tolist())
+
+
+def with_microsoft(text, *initializers):
+    model = onnx.parser.parse_model(f"{OPSETS} {text}")
+    model.graph.initializer.extend(initializers)
+    return model
+
+
+@pytest.mark.parametrize("zero", ["", ", zero"])
+@pytest.mark.parametrize("kind", ["INT4", "UINT4", "UINT8"])
+def test_a_table_of_four_bits(save_model, device, kind, zero):
+    table, zeros = ((7, 24), (7, 2)) if kind == "UINT8" else ((7, 48), (7, 3))
+    nodes = f"y = com.microsoft.GatherBlockQuantized<block_size=16>(table, i, scale{zero})"
+    if kind != "UINT8":
+        nodes = nodes.replace("y =", "a =") + f" w = DequantizeLinear<block_size=16>(table, scale{zero})"
+        nodes += " b = Gather(w, i) y = Concat<axis=0>(a, b)"
+    tensors = narrow_integers("table", kind, table), narrow_integers("zero", kind, zeros)
+    path = save_model(with_microsoft(f"g (int64[N, M] i) => (y) {{ {nodes} }}", *tensors), scale=normal(0, 7, 3))
+    inputs = {"i": np.array([[6, 0, -2], [1, 1, 3]])}
+    np.testing.assert_allclose(tensorkiln.compile(path, device=device).run(inputs)["y"], reference(path, inputs), 1e-6)
+
+
+def test_nothing_is_quantised_to_four_bits_as_if_they_were_eight(save_model, cpu):
+    model = with_microsoft(
+        "g (float[N] x) => (y) { q = QuantizeLinear(x, s, zero) y = DequantizeLinear(q, s, zero) }",
+        narrow_integers("zero", "INT4", ()),
+    )
+    with pytest.raises(tensorkiln.Error, match="can only be dequantised or cast"):
+        tensorkiln.compile(save_model(model, s=np.float32(0.5)), device=cpu)
+
+
+# For each operator, the nodes that ONNX Runtime's quantiser turns into it, and the shapes of their weights.
+SOURCES = {
+    "QLinearAveragePool": (
+        "r = Relu(x) p = AveragePool<kernel_shape=[3], strides=[2], pads=[1, 1]>(r) y = Neg(p)",
+        {},
+    ),
+    "QLinearWhere": ("s = Sigmoid(x) c = Less(x, s) y = Where(c, x, s)", {}),
+    "QAttention": ("y = com.microsoft.Attention<num_heads=2>(x, w, b)", {"w": (16, 48), "b": (48,)}),
+    "QEmbedLayerNormalization": (
+        "i = ArgMax<axis=2, keepdims=0>(x) j = Cast<to=6>(i)"
+        " y, m = com.microsoft.EmbedLayerNormalization(j, j, words, places, kinds, scale, bias)",
+        {"words": (16, 8), "places": (9, 8), "kinds": (16, 8), "scale": (8,), "bias": (8,)},
+    ),
+    "DynamicQuantizeLSTM": (
+        'y = LSTM<hidden_size=4, direction="bidirectional">(x, w, r, b)',
+        {"w": (2, 16, 16), "r": (2, 16, 4), "b": (2, 32)},
+    ),
+}
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("op", SOURCES)
+def test_an_operator_of_onnx_runtimes_quantiser(save_model, tmp_path, device, op, per_channel):
+    nodes, shapes = SOURCES[op]
+    model = with_microsoft(f"g (float[N, M, 16] x) => (y) {{ {nodes} }}")
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    source = save_model(model, **{name: normal(i, *shape) / 4 for i, (name, shape) in enumerate(shapes.items())})
+    path, inputs = tmp_path / "quantised.onnx", {"x": normal(9, 3, 9, 16)}
+    options = {"per_channel": per_channel, "extra_options": {"ForceQuantizeNoInputCheck": True}}
+    if op.startswith("QLinear"):
+        form = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(source, path, Reader([inputs]), **form, **options)
+    else:
+        quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8, **options)
+    assert op in {node.op_type for node in onnx.load(path).graph.node}
+    wanted = reference(path, inputs)
+    error = np.linalg.norm(tensorkiln.compile(path, device=device).run(inputs)["y"] - wanted)
+    # Our LSTM does not round its activations, which is about half of what quantising changes.
+    share = 1 if op == "DynamicQuantizeLSTM" else 0.3
+    assert error < share * np.linalg.norm(reference(source, inputs) - wanted)

@@ -43,6 +43,12 @@ const Sequence& Call::sequence(size_t index) {
   fail("input {} must be a sequence", index);
 }
 
+void Call::rebind(const Values& inputs) {
+  check_inputs_read();
+  parts_.inputs.assign(inputs.begin(), inputs.end());
+  inputs_read_ = 0;
+}
+
 Shape Call::moved_list(std::string_view name, int64_t moved, size_t index) {
   if (opset() < moved) return to_shape(integers(name, Integers()));
   return has_input(index) ? sizes_input(index, name) : Shape();
@@ -139,6 +145,10 @@ void Call::check_all_read() const {
       fail("the attribute \"{}\" is unknown in opset {}", attribute.name, opset());
     }
   }
+  check_inputs_read();
+}
+
+void Call::check_inputs_read() const {
   for (size_t index = inputs_read_; index < parts_.inputs.size(); ++index) {
     if (!is_absent(parts_.inputs[index])) fail("it has {} inputs, which is too many", parts_.inputs.size());
   }

@@ -48,6 +48,9 @@ class Call {
   Bound bindings_from(size_t first);
   const Sequence& sequence(size_t index);
 
+  /// Gives the node other inputs, for another converter to read. Fails unless its own have all been read.
+  void rebind(const Values& inputs);
+
   // Inputs that decide shapes: see import/known.h. `role` names them in the error.
   Shape sizes_input(size_t index, std::string_view role) { return sizes_in(input(index), role); }
   Integers integers_input(size_t index, std::string_view role) { return integers_in(input(index), role); }
@@ -86,6 +89,7 @@ class Call {
   void check_all_read() const;
 
  private:
+  void check_inputs_read() const;
   const AttributeProto* find(std::string_view name);
   template <typename T>
   T attribute(std::string_view name, std::string_view kind, std::optional<T> fallback);

@@ -112,7 +112,10 @@ class Importer {
     blockers_->attempt(proto.is_external ? "its weights" : format("initializer \"{}\"", proto.name), [&] {
       graph_->set_origin({std::string(proto.name), "initializer"});
       Value& added = initializers_[&proto];
-      if (!added) added = tensors_.weights().add_parameter(*graph_, proto.name, tensors_.read(proto));
+      if (is_packed(proto)) packed_.insert(proto.name);
+      if (!added)
+        added = tensors_.weights().add_parameter(*graph_, proto.name,
+                                                 is_packed(proto) ? tensors_.read_packed(proto) : tensors_.read(proto));
       scope.names[proto.name] = added;
     });
   }
@@ -185,7 +188,16 @@ class Importer {
     return nullptr;
   }
 
+  /// Packed integers are held as bytes, so only operators that ask for no more than their values may read them.
+  void check_packed_inputs(const NodeProto& node) const {
+    if (node.op == "DequantizeLinear" || node.op == "GatherBlockQuantized" || node.op == "Cast") return;
+    for (const std::string_view name : node.inputs) {
+      if (packed_.contains(name)) fail("integers of 2 or 4 bits can only be dequantised or cast");
+    }
+  }
+
   Bound import_node(const NodeProto& node, const Scope& scope) {
+    check_packed_inputs(node);
     Call::Parts parts{{}, scope.resolve(node.attributes), node.outputs, scope.opset.value_or(0)};
     parts.nesting.import = [&](const GraphProto& proto, Graph& graph, const Bound& inputs) {
       return import_subgraph(proto, scope.nested(graph), inputs);
@@ -256,6 +268,7 @@ class Importer {
   Symbols symbols_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   std::unordered_map<const TensorProto*, Value> initializers_;  ///< A loop's body is imported more than once.
+  std::unordered_set<std::string_view> packed_;
   std::vector<bool>& guesses_;
   std::unordered_map<const NodeProto*, size_t> guessed_;
   Blockers reported_;

@@ -50,6 +50,11 @@ Operators signal_operators();
 
 // What converters of several families share.
 
+/// What another operator makes of this node.
+template <typename Result = Value>
+Result convert_as(Call& call, std::string_view domain, std::string_view name) {
+  return std::get<Result (*)(Call&)>(find_operator(domain, name)->convert)(call);
+}
 /// An input of one integer.
 inline Size size_input(Call& call, size_t index, std::string_view role) {
   return sizes_in(call.scalar_input(index), role).front();

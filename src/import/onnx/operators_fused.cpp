@@ -72,11 +72,6 @@ Value import_fused_matmul(Call& call) {
   return alpha == 1 ? product : product * alpha;
 }
 
-/// The standard operator of this name, on the same node.
-Value standard(Call& call, std::string_view name) {
-  return std::get<Value (*)(Call&)>(find_operator("", name)->convert)(call);
-}
-
 Value activated(Call& call, Value x, std::vector<double> parameters) {
   parameters.resize(2);
   const std::string_view name = call.text("activation");
@@ -94,11 +89,12 @@ Value activated(Call& call, Value x, std::vector<double> parameters) {
 }
 
 Value import_fused_gemm(Call& call) {
-  return activated(call, standard(call, "Gemm"), {call.real("activation_alpha", 0), call.real("activation_beta", 0)});
+  return activated(call, convert_as(call, "", "Gemm"),
+                   {call.real("activation_alpha", 0), call.real("activation_beta", 0)});
 }
 
 Value import_fused_conv(Call& call) {
-  const Value y = plus_optional(call, standard(call, "Conv"), 3);
+  const Value y = plus_optional(call, convert_as(call, "", "Conv"), 3);
   if (!call.has("activation")) return y;
   return activated(call, y, call.has("activation_params") ? call.reals("activation_params") : std::vector<double>());
 }

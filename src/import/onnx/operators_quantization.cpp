@@ -13,6 +13,13 @@
 namespace kiln::onnx {
 namespace {
 
+Value spread_over_blocks(Value parameter, Value x, int64_t axis, int64_t block) {
+  const int along = normalize_axis(axis, x.rank());
+  Shape repeats(x.rank(), 1);
+  repeats[along] = block;
+  return fitted_to(slice_axis(repeat_elements(parameter, repeats), along, 0, x.size(along)), x.shape());
+}
+
 /// A scale or zero point, which is one for the tensor, one for each position on an axis, or one for each block of it.
 Value blocked_parameter(Call& call, size_t index) {
   const Value x = call.input(0);
@@ -21,10 +28,7 @@ Value blocked_parameter(Call& call, size_t index) {
   const int64_t block = call.integer("block_size", 0);
   if (parameter.count() == 1) return reshape(parameter, {});
   if (block == 0) return one_for_each(parameter, x, axis, index == 1 ? "scale" : "zero point");
-  const int along = normalize_axis(axis, x.rank());
-  Shape repeats(x.rank(), 1);
-  repeats[along] = block;
-  return fitted_to(slice_axis(repeat_elements(parameter, repeats), along, 0, x.size(along)), x.shape());
+  return spread_over_blocks(parameter, x, axis, block);
 }
 
 Value import_quantize(Call& call) {
@@ -95,11 +99,14 @@ Value real_input(Call& call, const Positions& at, int64_t axis = -1) {
   return dequantize(levels, parameter(at.scale, 1, "scale"), parameter(at.zero_point, 0, "zero point"));
 }
 
-/// The scale is the input at `first`, and the zero point the next. Without one, the levels have the first input's type.
+/// Without one, the levels have the first input's type.
+Value output_zero_point(Call& call, size_t index) {
+  return call.has_input(index) ? call.scalar_input(index) : scalar(call.graph(), 0, call.input(0).dtype());
+}
+
+/// The scale is the input at `first`, and the zero point the next.
 Value quantized_output(Call& call, Value result, size_t first) {
-  const Value zero_point =
-      call.has_input(first + 1) ? call.scalar_input(first + 1) : scalar(call.graph(), 0, call.input(0).dtype());
-  return quantize(result, call.scalar_input(first), zero_point);
+  return quantize(result, call.scalar_input(first), output_zero_point(call, first + 1));
 }
 
 /// A bias in the units of a product's sums, whose operands' scales are the inputs 1 and 4.
@@ -139,7 +146,7 @@ Value import_gemm(Call& call) {
 }
 
 Value with_bias(Call& call, Value result, size_t index) {
-  return call.has_input(index) ? result + one_for_each(call.input(index), result, -1, "bias") : result;
+  return call.has_input(index) ? result + one_for_each(flattened(call.input(index)), result, -1, "bias") : result;
 }
 
 Value import_dynamic_matmul(Call& call) {
@@ -181,6 +188,74 @@ Value import_concat(Call& call) {
   return quantized_output(call, concat(parts, call.integer("axis")), 0);
 }
 
+Value import_where(Call& call) {
+  return quantized_output(call, select(call.input(0), real_input(call, from(1)), real_input(call, from(4))), 7);
+}
+
+Value optional_input(Call& call, size_t index) { return call.has_input(index) ? call.input(index) : Value(); }
+
+Value import_average_pool(Call& call) {
+  const bool is_last = call.flag("channels_last");
+  const Value x = real_input(call, from(0)), scale = call.scalar_input(3), zero_point = output_zero_point(call, 4);
+  call.rebind({is_last ? channels_first(x) : x});
+  const Value y = convert_as(call, "", "AveragePool");
+  return quantize(is_last ? channels_last(y) : y, scale, zero_point);
+}
+
+Values import_attention(Call& call) {
+  call.rebind({real_input(call, {0, 3, 6}), real_input(call, {1, 4, 7}), call.input(2), optional_input(call, 5),
+               optional_input(call, 8)});
+  return convert_as<Values>(call, "com.microsoft", "Attention");
+}
+
+Values import_embed_layer_norm(Call& call) {
+  Values inputs{call.input(0), optional_input(call, 1)};
+  for (size_t table = 2; table <= 6; ++table)
+    inputs.push_back(call.has_input(table) ? real_input(call, {table, table + 6, table + 11}) : Value());
+  inputs.push_back(optional_input(call, 7));
+  call.rebind(inputs);
+  return convert_as<Values>(call, "com.microsoft", "EmbedLayerNormalization");
+}
+
+// The weights are [directions, depth, gates], with parameters for each direction or for each of its gates too.
+Values import_dynamic_lstm(Call& call) {
+  const auto weights = [&](size_t levels, size_t scale) {
+    const auto parameter = [&](size_t index) { return reshape_inferring(call.input(index), {0, -1, 1}, true); };
+    return dequantize(transpose(call.input(levels), {0, 2, 1}), parameter(scale), parameter(scale + 1));
+  };
+  Values inputs{call.input(0), weights(1, 8), weights(2, 10)};
+  for (size_t index = 3; index <= 7; ++index) inputs.push_back(optional_input(call, index));
+  call.rebind(inputs);
+  return convert_as<Values>(call, "", "LSTM");
+}
+
+Value import_gather_blocks(Call& call) {
+  enum Input { Levels, Indices, Scales, ZeroPoints };
+  const int rank = call.input(Levels).rank();
+  const int picked = normalize_axis(call.integer("gather_axis", 0), rank);
+  const int blocked = normalize_axis(call.integer("quantize_axis", 1), rank);
+  const int64_t bits = call.integer("bits", 4), block = call.integer("block_size", 128);
+  if (block < 1 || (bits != 2 && bits != 4 && bits != 8))
+    fail("blocks of {} numbers of {} bits are not supported", block, bits);
+  // Only the rows that are picked are decoded, unless that would break up the blocks.
+  const bool is_bytes = call.input(Levels).dtype() == DType::U8;
+  const bool picks_first = picked != blocked && !(is_bytes && picked == rank - 1);
+  const Value indices = call.input(Indices);
+  const auto rows = [&](size_t index) {
+    return picks_first ? gather(call.input(index), indices, picked) : call.input(index);
+  };
+  const auto numbers = [&](size_t index) {
+    return is_bytes ? to_digits(rows(index), int64_t{1} << bits, 8 / bits) : rows(index);
+  };
+  const Value levels = numbers(Levels);
+  const int axis = picks_first && blocked > picked ? blocked + indices.rank() - 1 : blocked;
+  const Value zero_points = call.has_input(ZeroPoints)
+                                ? spread_over_blocks(numbers(ZeroPoints), levels, axis, block)
+                                : scalar(call.graph(), is_bytes ? 1 << (bits - 1) : 0, DType::F32);
+  const Value decoded = dequantize(levels, spread_over_blocks(rows(Scales), levels, axis, block), zero_points);
+  return picks_first ? decoded : gather(decoded, indices, picked);
+}
+
 constexpr Operator kOperators[] = {
     {"ConvInteger", import_conv_integer},
     {"DequantizeLinear", import_dequantize},
@@ -196,16 +271,22 @@ constexpr Operator kOperators[] = {
 
 constexpr Operator kMicrosoftOperators[] = {
     {"DequantizeLinear", import_dequantize},
+    {"DynamicQuantizeLSTM", import_dynamic_lstm},
     {"DynamicQuantizeMatMul", import_dynamic_matmul},
+    {"GatherBlockQuantized", import_gather_blocks},
     {"MatMulIntegerToFloat", import_matmul_to_float},
+    {"QAttention", import_attention},
+    {"QEmbedLayerNormalization", import_embed_layer_norm},
     {"QGemm", import_gemm},
     {"QLinearAdd", import_binary<Op::Add>},
+    {"QLinearAveragePool", import_average_pool},
     {"QLinearConcat", import_concat},
     {"QLinearGlobalAveragePool", import_global_average},
     {"QLinearLeakyRelu", import_leaky_relu},
     {"QLinearMul", import_binary<Op::Multiply>},
     {"QLinearSigmoid", import_sigmoid},
     {"QLinearSoftmax", import_softmax},
+    {"QLinearWhere", import_where},
     {"QuantizeLinear", import_quantize},
 };
 

@@ -12,6 +12,7 @@ namespace {
 struct ElementType {
   std::string_view name;
   std::optional<DType> dtype;
+  int packed_bits = 0;
 };
 
 /// By number.
@@ -36,12 +37,12 @@ constexpr ElementType kElementTypes[] = {{"undefined"},
                                          {"float8e4m3fnuz"},
                                          {"float8e5m2"},
                                          {"float8e5m2fnuz"},
-                                         {"uint4"},
-                                         {"int4"},
+                                         {"uint4", {}, 4},
+                                         {"int4", {}, 4},
                                          {"float4e2m1"},
                                          {"float8e8m0"},
-                                         {"uint2"},
-                                         {"int2"}};
+                                         {"uint2", {}, 2},
+                                         {"int2", {}, 2}};
 
 std::optional<uint64_t> external_number(const TensorProto& proto, std::string_view key) {
   const auto entry = proto.external.find(key);
@@ -58,7 +59,7 @@ std::optional<uint64_t> external_number(const TensorProto& proto, std::string_vi
 DType dtype_of(int64_t element_type) {
   if (element_type < 0 || element_type >= std::ssize(kElementTypes))
     fail("the element type {} is unknown", element_type);
-  const auto& [name, dtype] = kElementTypes[element_type];
+  const auto& [name, dtype, packed_bits] = kElementTypes[element_type];
   if (!dtype) fail("the element type {} is not supported", name);
   return *dtype;
 }
@@ -83,6 +84,28 @@ Tensor TensorStore::read(const TensorProto& proto) {
   }
   const DType stored = is_narrow_float(dtype) ? DType::U16 : dtype == DType::F8 ? DType::U8 : dtype;
   return {dtype, proto.shape, Tensor::from_integers(stored, proto.shape, proto.integers).storage()};
+}
+
+bool is_packed(const TensorProto& proto) {
+  const int64_t type = proto.element_type;
+  return type >= 0 && type < std::ssize(kElementTypes) && kElementTypes[type].packed_bits > 0;
+}
+
+Tensor TensorStore::read_packed(const TensorProto& proto) {
+  constexpr int64_t kUint8 = 2;
+  const ElementType& type = kElementTypes[proto.element_type];
+  const int bits = type.packed_bits, sign = type.name.starts_with('u') ? 0 : 1 << (bits - 1);
+  const int64_t count = element_count(proto.shape);
+  TensorProto as_bytes = proto;
+  as_bytes.element_type = kUint8;
+  as_bytes.shape = {ceil_divide(count * bits, 8)};
+  const Tensor bytes = read(as_bytes);
+  Tensor numbers(DType::I8, proto.shape);
+  for (int64_t index = 0; index < count; ++index) {
+    const int code = (bytes.data<uint8_t>()[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
+    numbers.data<int8_t>()[index] = static_cast<int8_t>((code ^ sign) - sign);
+  }
+  return numbers;
 }
 
 const MappedFile& TensorStore::external_file(std::string_view location) {

@@ -13,6 +13,9 @@ namespace kiln::onnx {
 /// The element type for one of TensorProto's DataType numbers. Fails if there is none.
 DType dtype_of(int64_t element_type);
 
+/// Whether it holds integers of 2 or 4 bits, several to a byte.
+bool is_packed(const TensorProto& proto);
+
 /// Reads a model's tensors, from the model itself and from the files beside it.
 class TensorStore {
  public:
@@ -20,6 +23,8 @@ class TensorStore {
       : model_path_(std::move(model_path)), model_(std::move(model)) {}
 
   Tensor read(const TensorProto& proto);
+  /// As i8, whether they are signed or not.
+  Tensor read_packed(const TensorProto& proto);
   Weights& weights() { return weights_; }
 
  private:
