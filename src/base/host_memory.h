@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <new>
 #include <stdexcept>
 
@@ -18,5 +19,8 @@ class OutOfHostMemory : public std::bad_alloc {
  private:
   std::runtime_error message_;  // Its copies cannot throw.
 };
+
+/// Whether allocate_host() gave it, so that it is neither borrowed nor mapped.
+bool is_allocated(const std::shared_ptr<void>& memory);
 
 }  // namespace kiln

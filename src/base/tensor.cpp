@@ -13,6 +13,11 @@
 namespace kiln {
 namespace {
 
+struct Release {
+  void* block;
+  void operator()(void* /*memory*/) const { std::free(block); }
+};
+
 template <typename Source>
 Tensor converted(DType dtype, Integers shape, std::span<const Source> values) {
   Tensor tensor(dtype, std::move(shape));
@@ -55,7 +60,12 @@ std::shared_ptr<void> allocate_host(int64_t bytes) {
     throw OutOfHostMemory(bytes);
   }
   if (is_large) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {memory, std::free};
+  return {memory, Release{memory}};
+}
+
+bool is_allocated(const std::shared_ptr<void>& memory) {
+  const Release* release = std::get_deleter<Release>(memory);
+  return release != nullptr && release->block == memory.get();
 }
 
 Tensor::Tensor(DType dtype, Integers shape)

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/host_memory.h"
 #include "base/parallel.h"
 #include "ir/canonical_check.h"
 #include "ir/text.h"
@@ -180,7 +181,9 @@ EngineFile EngineFile::from_graph(const Graph& canonical) {
   EngineFile file{to_text(canonical)};
   collect_weights(canonical, file.weights);
   std::vector<Weight*> weights;
-  for (auto& [name, weight] : file.weights) weights.push_back(&weight);
+  for (auto& [name, weight] : file.weights) {
+    if (!is_allocated(weight.data)) weights.push_back(&weight);
+  }
   run_jobs(std::ssize(weights), [&](int64_t index) {
     auto& [data, bytes] = *weights[index];
     const std::shared_ptr<void> source = std::exchange(data, allocate_host(static_cast<int64_t>(bytes)));
