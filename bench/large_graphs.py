@@ -79,6 +79,15 @@ def fan(draft: Draft) -> str:
     return draft("Concat", *parts, axis=1)
 
 
+def appends(draft: Draft) -> str:
+    """Each Concat lengthens the one before."""
+    x = y = draft.input("N", 1)
+    while draft.is_short:
+        x = draft("Cos", x)
+        y = draft("Concat", y, x, axis=1)
+    return y
+
+
 def transformer(draft: Draft) -> str:
     """Small layers, spelled out as the TorchScript exporter does."""
     x, mask = draft.input("N", "T", WIDTH), draft.input("N", 1, 1, "T")
@@ -129,6 +138,16 @@ def sizes(draft: Draft) -> str:
     return x
 
 
+def remainders(draft: Draft) -> str:
+    """A calculation on sizes that no algebra shortens, so that its formula doubles at each step."""
+    x = draft.input("N", WIDTH)
+    size, total = draft("Gather", draft("Shape", x), [0]), draft.input(1, WIDTH)
+    while draft.is_short:
+        size = draft("Mod", draft("Add", draft("Mul", size, [3]), [1]), [7])
+        total = draft("Add", total, draft("ReduceSum", draft("Slice", x, [0], size), [0]))
+    return total
+
+
 def symbols(draft: Draft) -> str:
     """Inputs that each have a dynamic size of their own."""
     total = draft.input(1, WIDTH)
@@ -149,7 +168,8 @@ def branches(draft: Draft) -> str:
 
 
 KINDS: dict[str, Callable[[Draft], str]] = {
-    kind.__name__: kind for kind in (chain, images, fan, transformer, outputs, weights, sizes, symbols, branches)
+    kind.__name__: kind
+    for kind in (chain, images, fan, appends, transformer, outputs, weights, sizes, remainders, symbols, branches)
 }
 
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/limits.h"
 #include "eval/interpreter.h"
 #include "ops/bounds.h"
 #include "ops/builder_folding.h"
@@ -49,6 +50,19 @@ std::optional<Fraction> reduced(const Size& numerator, const Size& denominator) 
   const int64_t common = std::gcd(numerator.known_factor(), denominator.known_factor());
   if (std::max(numerator.known_factor(), denominator.known_factor()) / common > kLargestTerm) return std::nullopt;
   return Fraction{*divide_exactly(numerator, common), *divide_exactly(denominator, common)};
+}
+
+/// Whether a formula is too long or too deep to build on. Each remainder doubles its length. The tensor is then
+/// computed as any other, and a size that is read from it starts afresh as a symbol.
+bool is_unwieldy(const Size& size, int depth = 0) {
+  constexpr size_t kLongestAtom = 1 << 14;
+  for (const Term& term : size.terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->text.size() > kLongestAtom || depth == kDeepestSize / 2) return true;
+      if (is_unwieldy(atom->left, depth + 1) || is_unwieldy(atom->right, depth + 1)) return true;
+    }
+  }
+  return false;
 }
 
 /// Arithmetic on sizes that uses what a graph has already required of them.
@@ -190,7 +204,7 @@ std::optional<Fractions> map_elements(const Node& node, const std::vector<Fracti
       elements.push_back(operand[operand.size() == 1 ? 0 : index]);
     }
     std::optional<Fraction> element = Arithmetic(node.graph()).apply(node, elements);
-    if (!element) return std::nullopt;
+    if (!element || is_unwieldy(element->numerator) || is_unwieldy(element->denominator)) return std::nullopt;
     result.push_back(*std::move(element));
   }
   return result;
