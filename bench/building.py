@@ -60,6 +60,7 @@ class Subject:
             np.save(self.folder / name, array)
         inputs = [f"--input={name}={self.folder / name}.npy" for name in self.feed]
         saved, options = self.folder / "command.kiln", ["-q", "-d", "cpu", "-t", self.threads, "--cache-dir", ""]
+        saved.unlink(missing_ok=True)
         _, building, peak = watch([COMMAND, "build", self.model, "-o", saved, *options], self.limit)
         _, running, _ = watch([COMMAND, "run", saved, *inputs, "-o", self.folder, *options], self.limit)
         return {"build": building, "load": running, "peak": peak}

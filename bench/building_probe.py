@@ -35,6 +35,7 @@ def main(name: str, model: str, threads: int, folder: Path) -> None:
         outputs = timed("first run", lambda: session.run(None, feed))
     else:
         saved = folder / "engine.kiln"
+        saved.unlink(missing_ok=True)  # Replacing a file waits for the disk.
         engine = timed("build", lambda: package.compile(model, "cpu", threads=threads, cache_dir=""))
         outputs = timed("first run", lambda: engine.run(feed)).values()
         timed("save", lambda: engine.save(saved))

@@ -10,10 +10,10 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/host_memory.h"
 #include "base/parallel.h"
 #include "ir/canonical_check.h"
 #include "ir/text.h"
+#include "runtime/weight_copies.h"
 
 namespace kiln {
 namespace {
@@ -180,15 +180,7 @@ void collect_weights(const Graph& graph, std::map<std::string, EngineFile::Weigh
 EngineFile EngineFile::from_graph(const Graph& canonical) {
   EngineFile file{to_text(canonical)};
   collect_weights(canonical, file.weights);
-  std::vector<Weight*> weights;
-  for (auto& [name, weight] : file.weights) {
-    if (!is_allocated(weight.data)) weights.push_back(&weight);
-  }
-  run_jobs(std::ssize(weights), [&](int64_t index) {
-    auto& [data, bytes] = *weights[index];
-    const std::shared_ptr<void> source = std::exchange(data, allocate_host(static_cast<int64_t>(bytes)));
-    std::copy_n(static_cast<const char*>(source.get()), bytes, static_cast<char*>(data.get()));
-  });
+  keep_copies(file.weights);
   return file;
 }
 

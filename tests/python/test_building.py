@@ -1,6 +1,7 @@
 """tensorkiln.compile and its options."""
 
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,10 +93,13 @@ def test_bad_paths(tmp_path):
             tensorkiln.compile(path)
 
 
-def test_the_model_may_be_overwritten_after_the_build(save_model, device, tmp_path):
-    table = np.arange(10_000, dtype=np.float32)
+@pytest.mark.parametrize(("count", "folder"), [(10_000, "."), (1 << 24, "."), (1 << 24, "missing")])
+def test_the_model_may_be_overwritten_after_the_build(count, folder, save_model, device, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / folder))
+    table = np.arange(count, dtype=np.float32)
     path = save_model("m (int64[n] i) => (float[n] y) { y = Gather(table, i) }", table=table)
     engine = tensorkiln.compile(path, device)
+    assert (f"{tmp_path}/#" in Path("/proc/self/maps").read_text()) == (count > 10_000 and folder == ".")
     path.write_bytes(b"")
     engine.save(tmp_path / "engine.kiln")
     for each in engine, tensorkiln.load(tmp_path / "engine.kiln", device):
