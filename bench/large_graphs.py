@@ -139,7 +139,7 @@ def sizes(draft: Draft) -> str:
 
 
 def remainders(draft: Draft) -> str:
-    """A calculation on sizes that no algebra shortens, so that its formula doubles at each step."""
+    """A calculation on sizes that no algebra shortens, so that its formula grows at each step."""
     x = draft.input("N", WIDTH)
     size, total = draft("Gather", draft("Shape", x), [0]), draft.input(1, WIDTH)
     while draft.is_short:

@@ -52,13 +52,15 @@ std::optional<Fraction> reduced(const Size& numerator, const Size& denominator) 
   return Fraction{*divide_exactly(numerator, common), *divide_exactly(denominator, common)};
 }
 
-/// Whether a formula is too long or too deep to build on. Each remainder doubles its length. The tensor is then
-/// computed as any other, and a size that is read from it starts afresh as a symbol.
+/// Whether a formula is too long or too deep to build on, or divides terms so large that they would soon overflow.
+/// The tensor is then computed as any other, and a size that is read from it starts afresh as a symbol.
 bool is_unwieldy(const Size& size, int depth = 0) {
   constexpr size_t kLongestAtom = 1 << 14;
+  const auto is_huge = [](const Term& term) { return std::abs(term.coefficient) > kLargestTerm; };
   for (const Term& term : size.terms()) {
     for (const auto& atom : term.factors) {
       if (atom->text.size() > kLongestAtom || depth == kDeepestSize / 2) return true;
+      if (atom->kind == Atom::Kind::FloorDivide && std::ranges::any_of(atom->left.terms(), is_huge)) return true;
       if (is_unwieldy(atom->left, depth + 1) || is_unwieldy(atom->right, depth + 1)) return true;
     }
   }
