@@ -12,7 +12,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tensorkiln_command ${sources})
 target_include_directories(tensorkiln_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tensorkiln_command PRIVATE tensorkiln Threads::Threads)
-target_compile_definitions(tensorkiln_command PRIVATE FMT_HEADER_ONLY)
 set_target_properties(tensorkiln_command PROPERTIES
   OUTPUT_NAME tensorkiln
   RUNTIME_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}/bin

@@ -1,7 +1,8 @@
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <numeric>
+#include <print>
+#include <ranges>
 
 #include "results.h"
 #include "timing.h"
@@ -13,7 +14,7 @@ Json statistics_of(const std::vector<double>& times, const Settings& settings) {
   Json json{{"min", std::ranges::min(times)},
             {"mean", std::reduce(times.begin(), times.end()) / static_cast<double>(times.size())},
             {"median", percentile(times, 50)}};
-  for (const double percent : settings.percentiles) json[fmt::format("p{}", percent)] = percentile(times, percent);
+  for (const double percent : settings.percentiles) json[std::format("p{}", percent)] = percentile(times, percent);
   json["max"] = std::ranges::max(times);
   return json;
 }
@@ -45,25 +46,25 @@ void time_transfers(const Session& session, const Settings& settings, Json& time
 }
 
 void print_times(const Json& result, const Session& session) {
-  for (const HostArray& input : session.inputs) fmt::print("{} {}\n", input.name, type_of(input.view()));
-  fmt::print("{:.1f} runs a second on {} in {}, over {} runs on {} stream{}\n\n{:<16}",
+  for (const HostArray& input : session.inputs) std::println("{} {}", input.name, type_of(input.view()));
+  std::print("{:.1f} runs a second on {} in {}, over {} runs on {} stream{}\n\n{:<16}",
              result["throughput"].get<double>(), session.engine.device(), session.engine.precision(),
              result["runs"].get<int>(), result["streams"].get<int>(), result["streams"] == 1 ? "" : "s",
              "milliseconds");
-  for (const auto& column : result["times_ms"]["latency"].items()) fmt::print(" {:>10}", column.key());
+  for (const auto& column : result["times_ms"]["latency"].items()) std::print(" {:>10}", column.key());
   for (const auto& row : result["times_ms"].items()) {
     std::string label = row.key();
     std::ranges::replace(label, '_', ' ');
-    fmt::print("\n{:<16}", label);
-    for (const double milliseconds : row.value()) fmt::print(" {:>10.4f}", milliseconds);
+    std::print("\n{:<16}", label);
+    for (const double milliseconds : row.value()) std::print(" {:>10.4f}", milliseconds);
   }
-  fmt::print("\n");
+  std::println();
 }
 
 void print_profile(const Json& result) {
-  fmt::print("\nThe device's limits: {:.0f} GB/s", result["limits"]["bytes_per_second"].get<double>() / 1e9);
+  std::print("\nThe device's limits: {:.0f} GB/s", result["limits"]["bytes_per_second"].get<double>() / 1e9);
   for (const auto& rate : result["limits"]["operations_per_second"].items())
-    fmt::print(", {:.0f} GFLOP/s in {}", rate.value().get<double>() / 1e9, rate.key());
+    std::print(", {:.0f} GFLOP/s in {}", rate.value().get<double>() / 1e9, rate.key());
 
   Json total;
   for (const char* key : {"ms", "bytes", "operations", "memory_floor_ms", "arithmetic_floor_ms"}) {
@@ -76,20 +77,20 @@ void print_profile(const Json& result) {
     const auto per_time = [&](const char* key, double scale) {
       return time > 0 ? scale * cost[key].get<double>() / time : 0;
     };
-    fmt::print("\n{:>5} {:>10.1f} {:>5.1f} {:>9.2f} {:>7.0f} {:>5.0f}% {:>10.1f} {:>8.0f} {:>5.0f}%", label, time * 1e3,
+    std::print("\n{:>5} {:>10.1f} {:>5.1f} {:>9.2f} {:>7.0f} {:>5.0f}% {:>10.1f} {:>8.0f} {:>5.0f}%", label, time * 1e3,
                100 * time / std::max(total["ms"].get<double>(), 1e-9), cost["bytes"].get<double>() / 1e6,
                per_time("bytes", 1e-6), per_time("memory_floor_ms", 100), cost["operations"].get<double>() / 1e6,
                per_time("operations", 1e-6), per_time("arithmetic_floor_ms", 100));
   };
-  fmt::print(
+  std::print(
       "\n\n step         us     %        MB    GB/s  limit      MFLOP  GFLOP/s  limit  type  method: work -> result");
   for (int number = 0; const Json& step : result["steps"]) {
     print_cost(std::to_string(number++), step);
     const auto text = [&](const char* key) { return step[key].get<std::string>(); };
-    fmt::print("  {:<4}  {}: {} -> {}", text("precision"), text("method"), text("summary"), text("result"));
+    std::print("  {:<4}  {}: {} -> {}", text("precision"), text("method"), text("summary"), text("result"));
   }
   print_cost("all", total);
-  fmt::print("\n");
+  std::println();
 }
 
 // The next three have the layouts of trtexec's files.
@@ -130,8 +131,11 @@ Json exported_outputs(const Session& session) {
     Json values = Json::array();
     for (size_t index = 0; index < element_count(array.view()); ++index)
       std::visit([&](auto value) { values.push_back(value); }, array.element(index));
-    list.push_back(
-        {{"name", array.name}, {"dimensions", fmt::format("{}", fmt::join(array.shape, "x"))}, {"values", values}});
+    list.push_back({{"name", array.name},
+                    {"dimensions", std::format("{:s}", array.shape | std::views::transform([](int64_t size) {
+                                                         return std::to_string(size);
+                                                       }) | std::views::join_with('x'))},
+                    {"values", values}});
   }
   return list;
 }
@@ -145,7 +149,7 @@ Session open_for_timing(const Settings& settings) try { return Session(settings)
   plain.precision.clear();
   Session probe(plain);
   probe.make_up_inputs(plain);
-  fmt::print(stderr, "tensorkiln: warning: with no --samples, it is calibrated on the inputs that are timed\n");
+  std::println(stderr, "tensorkiln: warning: with no --samples, it is calibrated on the inputs that are timed");
   return Session(settings, views_of(probe.inputs));
 }
 
@@ -203,8 +207,8 @@ void bench(const Settings& settings) {
   print_times(result, session);
   if (settings.profile) print_profile(result);
   for (const Json& output : result["outputs"]) {
-    fmt::print("\n{} ({})\n{}\n", output["name"].get<std::string>(), output["dimensions"].get<std::string>(),
-               to_text(output["values"], -1));
+    std::println("\n{} ({})\n{}", output["name"].get<std::string>(), output["dimensions"].get<std::string>(),
+                 to_text(output["values"], -1));
   }
 }
 

@@ -1,10 +1,11 @@
 #include "commands.h"
 
-#include <fmt/format.h>
 #include <gnu/libc-version.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <format>
+#include <print>
 #include <set>
 
 #include "results.h"
@@ -15,20 +16,19 @@ namespace {
 
 /// A name from the model is never a path: only letters and digits survive.
 std::string file_name(std::string name, std::set<std::string>& taken) {
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   name.resize(std::clamp<size_t>(name.size(), 1, 200), '_');
-  while (!taken.insert(name).second) name += fmt::format("_{}", taken.size());
+  while (!taken.insert(name).second) name += std::format("_{}", taken.size());
   return name + ".npy";
 }
 
 void print_ports(std::string_view role, std::span<const Port> ports) {
   for (const Port& port : ports) {
-    fmt::print("{:<10} {} {}", role, port.name, type_of(port));
+    std::print("{:<10} {} {}", role, port.name, type_of(port));
     if (std::count(port.shape, port.shape + port.rank, -1) > 0) {
-      fmt::print(", tuned for [{}]", fmt::join(port.optimum, port.optimum + port.rank, ", "));
+      std::print(", tuned for {}", std::span(port.optimum, port.rank));
     }
-    fmt::print("\n");
+    std::println();
   }
 }
 
@@ -75,7 +75,7 @@ void build(const Settings& settings) {
   result.update(describe_engine(session.engine));
   if (settings.json) return print_json(result);
   if (settings.steps) print_steps(session.engine);
-  fmt::print("{}\n", target);
+  std::println("{}", target);
 }
 
 void run(const Settings& settings) {
@@ -84,7 +84,7 @@ void run(const Settings& settings) {
   const std::filesystem::path folder = settings.output.empty() ? "." : settings.output;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (error) throw Error(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+  if (error) throw Error(std::format("cannot make the folder {}: {}", folder.string(), error.message()));
   std::set<std::string> taken;
   std::vector<std::string> paths;
   for (const Port& port : session.engine.outputs())
@@ -97,7 +97,7 @@ void run(const Settings& settings) {
                                  {"dtype", kiln_dtype_name(output.dtype)},
                                  {"shape", Sizes(output.shape, output.shape + output.rank)},
                                  {"file", paths[index]}});
-    if (!settings.json) fmt::print("{} {} -> {}\n", output.name, type_of(output), paths[index]);
+    if (!settings.json) std::println("{} {} -> {}", output.name, type_of(output), paths[index]);
   }
   if (settings.json) print_json(result);
 }
@@ -113,11 +113,11 @@ void inspect(const Settings& settings) {
     if (wants_graph) result["graph"] = engine.graph(settings.lowered);
     return print_json(result);
   }
-  if (wants_graph) return fmt::print("{}", engine.graph(settings.lowered));
-  fmt::print("device     {}\nprecision  {}\n", engine.device(), engine.precision());
+  if (wants_graph) return std::print("{}", engine.graph(settings.lowered));
+  std::println("device     {}\nprecision  {}", engine.device(), engine.precision());
   print_ports("input", engine.inputs());
   print_ports("output", engine.outputs());
-  fmt::print("steps      {}\n", engine.steps().size());
+  std::println("steps      {}", engine.steps().size());
   if (settings.steps) print_steps(engine);
 }
 
@@ -139,14 +139,14 @@ void doctor(const Settings& settings) {
   if (settings.json) {
     print_json(result);
   } else {
-    fmt::print("tensorkiln {} on glibc {}\n", kiln_version(), gnu_get_libc_version());
+    std::println("tensorkiln {} on glibc {}", kiln_version(), gnu_get_libc_version());
     for (const auto& device : result["devices"].items()) {
-      fmt::print("\n[{}]\n", device.key());
+      std::println("\n[{}]", device.key());
       for (const auto& fact : device.value().items())
-        fmt::print("{}: {}\n", fact.key(), fact.value().get<std::string>());
+        std::println("{}: {}", fact.key(), fact.value().get<std::string>());
     }
     if (result.contains("auto")) {
-      fmt::print(
+      std::print(
           "\nThe device `auto` takes {}. A GPU needs compute capability 7.5 and NVIDIA's driver 580, or later.\n",
           taken);
     }

@@ -1,13 +1,12 @@
 #include "npy.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <format>
 #include <fstream>
 
 namespace kiln::cli {
@@ -17,14 +16,14 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 
 /// Such as "f4".
 std::string type_code(kiln_dtype dtype) {
-  return fmt::format("{}{}", dtype == KILN_BFLOAT16 ? 'V' : *kiln_dtype_name(dtype), kiln_dtype_size(dtype));
+  return std::format("{}{}", dtype == KILN_BFLOAT16 ? 'V' : *kiln_dtype_name(dtype), kiln_dtype_size(dtype));
 }
 
 /// The header is a Python dict. This gives what lies between `open` and `close` after the key.
 std::string_view field(std::string_view header, std::string_view key, char open, char close) {
   const size_t start = header.find(open, header.find(':', header.find(key)));
   const size_t end = start == header.npos ? start : header.find(close, start + 1);
-  if (end == header.npos) throw Error(fmt::format("its header has no {}", key));
+  if (end == header.npos) throw Error(std::format("its header has no {}", key));
   return header.substr(start + 1, end - start - 1);
 }
 
@@ -33,7 +32,7 @@ kiln_dtype parse_dtype(std::string_view description) {
     const auto dtype = static_cast<kiln_dtype>(index);
     if (dtype != KILN_BFLOAT16 && description.size() == 3 && description.substr(1) == type_code(dtype)) return dtype;
   }
-  throw Error(fmt::format("its elements, '{}', are not booleans, integers or floats", description));
+  throw Error(std::format("its elements, '{}', are not booleans, integers or floats", description));
 }
 
 /// "2, 3" or "2,". Python 2 wrote "2L".
@@ -125,13 +124,11 @@ HostArray read_npy(const std::string& path) try {
     for (char* element = array.bytes.data(); element < array.bytes.data() + bytes; element += width)
       std::reverse(element, element + width);
   }
-  if (array.dtype == KILN_BOOL)
-    std::ranges::replace_if(
-        array.bytes, [](char byte) { return byte != 0; }, 1);
+  if (array.dtype == KILN_BOOL) std::ranges::replace_if(array.bytes, [](char byte) { return byte != 0; }, 1);
   if (field(header, "fortran_order", ':', 'e').ends_with("Tru")) array.bytes = to_row_major(array);
   return array;
 } catch (const Error& error) {
-  throw Error(fmt::format("cannot read {}: {}", path, error.what()));
+  throw Error(std::format("cannot read {}: {}", path, error.what()));
 }
 
 void write_npy(const std::string& path, const Array& array) {
@@ -143,14 +140,14 @@ void write_npy(const std::string& path, const Array& array) {
     return write_npy(path, kiln::array(array.name, words.data(), KILN_FLOAT32, {array.shape, array.rank}));
   }
   std::string header =
-      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{})}}", type_code(array.dtype),
-                  fmt::join(array.shape, array.shape + array.rank, ", "), array.rank == 1 ? "," : "");
+      std::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({:n}{})}}", type_code(array.dtype),
+                  std::span(array.shape, array.rank), array.rank == 1 ? "," : "");
   // With the magic, version, length and newline, it fills a multiple of 64 bytes.
   header.append(-(header.size() + kMagic.size() + 5) % 64, ' ').push_back('\n');
   std::ofstream file(path, std::ios::binary);
   file << kMagic << '\1' << '\0' << static_cast<char>(header.size()) << static_cast<char>(header.size() >> 8) << header;
   file.write(static_cast<const char*>(array.data), static_cast<std::streamsize>(count * kiln_dtype_size(array.dtype)));
-  if (!file.flush()) throw Error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+  if (!file.flush()) throw Error(std::format("cannot write {}: {}", path, std::strerror(errno)));
 }
 
 }  // namespace kiln::cli

@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <filesystem>
+#include <print>
 
 #include "results.h"
 #include "timing.h"
@@ -41,7 +40,7 @@ void write_page(const Settings& settings) {
   report["notes"] = warnings_so_far();
   write(report, settings);
   if (settings.json) return print_json(report);
-  fmt::print("{}\n", settings.html);
+  std::println("{}", settings.html);
 }
 
 }  // namespace kiln::cli

@@ -1,7 +1,7 @@
 #include "precision.h"
 
-#include <fmt/format.h>
-
+#include <format>
+#include <print>
 #include <set>
 
 #include "results.h"
@@ -14,16 +14,16 @@ std::vector<std::vector<NamedFile>> list_samples(const std::vector<std::string>&
   std::vector<std::vector<NamedFile>> samples;
   for (const std::string& argument : arguments) {
     const auto [name, folder] = parse_input(argument);
-    if (name.empty()) throw Error(fmt::format("write --samples NAME={}, with the name of the input", folder));
+    if (name.empty()) throw Error(std::format("write --samples NAME={}, with the name of the input", folder));
     std::set<std::string> paths;
     std::error_code error;
     for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
       if (has_extension(entry.path(), ".npy")) paths.insert(entry.path());
     }
-    if (paths.empty()) throw Error(fmt::format("{} is not a folder of .npy files", folder));
+    if (paths.empty()) throw Error(std::format("{} is not a folder of .npy files", folder));
     if (!samples.empty() && paths.size() != samples.size())
       throw Error(
-          fmt::format("{} has {} .npy files, but the folder before it has {}", folder, paths.size(), samples.size()));
+          std::format("{} has {} .npy files, but the folder before it has {}", folder, paths.size(), samples.size()));
     samples.resize(paths.size());
     for (auto sample = samples.begin(); const std::string& path : paths) sample++->push_back({name, path});
   }
@@ -86,7 +86,7 @@ void verify(const Settings& given) {
     result.update({{"passed", verdict.passed}, {"report", verdict.report}});
     print_json(result);
   } else {
-    fmt::print("{}\n", verdict.report);
+    std::println("{}", verdict.report);
   }
   if (!verdict.passed) throw Error("the engine differs from the reference by more than the tolerance");
 }

@@ -1,10 +1,10 @@
 #include "results.h"
 
-#include <fmt/format.h>
-
 #include <cstring>
 #include <filesystem>
+#include <format>
 #include <fstream>
+#include <print>
 
 namespace kiln::cli {
 
@@ -12,15 +12,15 @@ std::string to_text(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-void print_json(const Json& json) { fmt::print("{}\n", to_text(json)); }
+void print_json(const Json& json) { std::println("{}", to_text(json)); }
 
 void check_writable(const std::string& path, const Settings& settings) {
   namespace fs = std::filesystem;
   if (!fs::is_directory(fs::absolute(path).parent_path()))
-    throw Error(fmt::format("cannot write {}: its folder does not exist", path));
+    throw Error(std::format("cannot write {}: its folder does not exist", path));
   const auto refuse = [&](const std::string& other, const char* role) {
     if (std::error_code absent; fs::equivalent(path, other, absent))
-      throw Error(fmt::format("writing {} would replace {}. Choose another place", path, role));
+      throw Error(std::format("writing {} would replace {}. Choose another place", path, role));
   };
   refuse(settings.path, "the model");
   for (const std::string& input : settings.inputs) refuse(parse_input(input).path, "an input");
@@ -35,7 +35,7 @@ void check_engine_path(const std::string& path, Settings settings) {
 void write_file(const std::string& path, std::string_view text, const Settings& settings) {
   check_writable(path, settings);
   std::ofstream file(path, std::ios::binary);
-  if (!(file << text << '\n').flush()) throw Error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+  if (!(file << text << '\n').flush()) throw Error(std::format("cannot write {}: {}", path, std::strerror(errno)));
 }
 
 bool has_extension(const std::filesystem::path& path, const char* extension) {
@@ -76,8 +76,8 @@ void export_steps(const Engine& engine, const Settings& settings) {
 
 void print_steps(const Engine& engine) {
   for (int number = 0; const Step& step : engine.steps()) {
-    fmt::print("{:>5}  {:<6} {:<5} {:<20} {} -> {}  {}\n", number++, step.device, step.precision, step.method,
-               step.summary, step.result, step.origin);
+    std::println("{:>5}  {:<6} {:<5} {:<20} {} -> {}  {}", number++, step.device, step.precision, step.method,
+                 step.summary, step.result, step.origin);
   }
 }
 

@@ -1,13 +1,14 @@
 #include "session.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <format>
 #include <fstream>
 #include <mutex>
+#include <print>
 #include <random>
 
 #include "precision.h"
@@ -36,11 +37,11 @@ void read_raw(const std::string& path, HostArray& array) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
   if (!error && size != array.bytes.size()) {
-    throw Error(fmt::format("{} has {} bytes, but input \"{}\" takes {} as {}. Give its shape with --shapes", path,
+    throw Error(std::format("{} has {} bytes, but input \"{}\" takes {} as {}. Give its shape with --shapes", path,
                             size, array.name, array.bytes.size(), type_of(array.view())));
   }
   if (error || !std::ifstream(path, std::ios::binary).read(array.bytes.data(), std::ssize(array.bytes)))
-    throw Error(fmt::format("cannot read {}: {}", path, error ? error.message() : std::strerror(errno)));
+    throw Error(std::format("cannot read {}: {}", path, error ? error.message() : std::strerror(errno)));
 }
 
 std::vector<HostArray> read_inputs(const std::vector<std::string>& arguments) {
@@ -55,7 +56,7 @@ std::vector<HostArray> read_inputs(const std::vector<std::string>& arguments) {
 void print_log(void* least, kiln_severity severity, const char* message) {
   if (const std::lock_guard lock(warnings_mutex); severity == KILN_WARNING) warnings.emplace_back(message);
   if (severity < *static_cast<const kiln_severity*>(least)) return;
-  fmt::print(stderr, "tensorkiln: {}{}\n", severity == KILN_WARNING ? "warning: " : "", message);
+  std::println(stderr, "tensorkiln: {}{}", severity == KILN_WARNING ? "warning: " : "", message);
 }
 
 Engine open_engine(const Settings& settings, const std::vector<Array>& calibration_sample) {
@@ -105,13 +106,13 @@ NamedFile parse_input(const std::string& argument) {
 
 Session::Session(const Settings& settings, const std::vector<Array>& calibration_sample)
     : inputs(read_inputs(settings.inputs)), engine(open_engine(settings, calibration_sample)) {
-  const auto is_open = [&](const Port& port) { return std::ranges::count(inputs, port.name, &HostArray::name) == 0; };
+  const auto is_open = [&](const Port& port) { return !std::ranges::contains(inputs, port.name, &HostArray::name); };
   const std::span<const Port> ports = engine.inputs();
   for (HostArray& input : inputs) {
     if (!input.name.empty()) continue;
     const auto port = std::ranges::find_if(ports, is_open);
     if (port == ports.end())
-      throw Error(fmt::format("{} inputs were given, but the model has {}", inputs.size(), ports.size()));
+      throw Error(std::format("{} inputs were given, but the model has {}", inputs.size(), ports.size()));
     input.name = port->name;
   }
 }
@@ -119,15 +120,15 @@ Session::Session(const Settings& settings, const std::vector<Array>& calibration
 void Session::make_up_inputs(const Settings& settings) {
   const auto check_names = [&](const auto& by_name) {
     for (const auto& [name, value] : by_name) {
-      if (std::ranges::count(engine.inputs(), name, &Port::name) == 0)
-        throw Error(fmt::format("the model has no input \"{}\". `tensorkiln inspect` lists them", name));
+      if (!std::ranges::contains(engine.inputs(), name, &Port::name))
+        throw Error(std::format("the model has no input \"{}\". `tensorkiln inspect` lists them", name));
     }
   };
   check_names(settings.run_shapes);
   check_names(settings.raw_inputs);
   const size_t given = inputs.size();
   for (const Port& port : engine.inputs()) {
-    if (std::ranges::count(inputs, port.name, &HostArray::name) > 0) continue;
+    if (std::ranges::contains(inputs, port.name, &HostArray::name)) continue;
     const auto shape = settings.run_shapes.find(port.name);
     inputs.push_back(
         {port.name, port.dtype,
@@ -137,7 +138,7 @@ void Session::make_up_inputs(const Settings& settings) {
     double bytes = static_cast<double>(kiln_dtype_size(input.dtype));
     for (const int64_t size : input.shape) bytes *= static_cast<double>(size);
     if (bytes > static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)))
-      throw Error(fmt::format("input \"{}\" would not fit in memory as {}", input.name, type_of(input.view())));
+      throw Error(std::format("input \"{}\" would not fit in memory as {}", input.name, type_of(input.view())));
     input.bytes.resize(static_cast<size_t>(bytes));
     const auto file = settings.raw_inputs.find(input.name);
     file == settings.raw_inputs.end() ? make_up(input) : read_raw(file->second, input);
@@ -162,12 +163,12 @@ std::vector<Array> views_of(const std::vector<HostArray>& arrays) {
 }
 
 std::string type_of(const Port& port) {
-  if (port.rank_is_unknown != 0) return fmt::format("{}[...]", kiln_dtype_name(port.dtype));
-  return fmt::format("{}[{}]", kiln_dtype_name(port.dtype), fmt::join(port.sizes, port.sizes + port.rank, ", "));
+  if (port.rank_is_unknown != 0) return std::format("{}[...]", kiln_dtype_name(port.dtype));
+  return std::format("{}{::s}", kiln_dtype_name(port.dtype), std::span(port.sizes, port.rank));
 }
 
 std::string type_of(const Array& array) {
-  return fmt::format("{}[{}]", kiln_dtype_name(array.dtype), fmt::join(array.shape, array.shape + array.rank, ", "));
+  return std::format("{}{}", kiln_dtype_name(array.dtype), std::span(array.shape, array.rank));
 }
 
 }  // namespace kiln::cli

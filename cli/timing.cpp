@@ -28,7 +28,7 @@ std::vector<TimedRun> keep_running(Context& context, const std::vector<Array>& i
 
 }  // namespace
 
-std::vector<double> Timing::all(double TimedRun::*field) const {
+std::vector<double> Timing::all(double TimedRun::* field) const {
   std::vector<double> values(runs.size());
   std::ranges::transform(runs, values.begin(), field);
   return values;

@@ -17,7 +17,7 @@ struct Timing {
   std::vector<TimedRun> runs;  ///< By their start.
   double runs_per_second;
 
-  std::vector<double> all(double TimedRun::*field) const;
+  std::vector<double> all(double TimedRun::* field) const;
 };
 
 /// Each stream has a thread and a context, and starts a run as soon as its last has finished.

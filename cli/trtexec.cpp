@@ -1,12 +1,13 @@
 #include "trtexec.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <format>
 #include <fstream>
 #include <functional>
+#include <print>
+#include <ranges>
 #include <set>
 #include <tensorkiln/tensorkiln.hpp>
 
@@ -53,7 +54,7 @@ double to_number(const std::string& text, double least, double most) {
   double number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || *end != '\0' || !(number >= least && number <= most))
-    throw Error(fmt::format("it takes a number from {} to {}", least, most));
+    throw Error(std::format("it takes a number from {} to {}", least, most));
   return number;
 }
 
@@ -95,7 +96,7 @@ class Translator {
       try {
         if (counts_threads || !argument.starts_with("--") || !apply(argument.substr(2))) others.push_back(argument);
       } catch (const Error& error) {
-        throw Error(fmt::format("{}: {}", argument, error.what()));
+        throw Error(std::format("{}: {}", argument, error.what()));
       }
     }
     settle_profiles();
@@ -106,7 +107,8 @@ class Translator {
       if (settings_.precision == "noTF32") settings_.precision = "fp32";
       if (settings_.precision == "best") settings_.precision = "fp16";
     }
-    if (!ignored_.empty()) fmt::print(stderr, "tensorkiln: no effect here: {}\n", fmt::join(ignored_, " "));
+    if (!ignored_.empty())
+      std::println(stderr, "tensorkiln: no effect here: {:s}", ignored_ | std::views::join_with(' '));
     return others;
   }
 
@@ -120,10 +122,10 @@ class Translator {
     if ((name == "device" || name == "profile") && !is_whole_number(value)) return false;
     if (name == "threads" && !value.empty()) return false;
 
-    if (kWithoutEffect.find(" " + name + " ") != kWithoutEffect.npos) {
+    if (kWithoutEffect.contains(" " + name + " ")) {
       ignored_.push_back("--" + name);
     } else if (const auto action = with_values_.find(name); action != with_values_.end()) {
-      if (value.empty()) throw Error(fmt::format("write --{}=VALUE", name));
+      if (value.empty()) throw Error(std::format("write --{}=VALUE", name));
       action->second(value);
     } else {
       return value.empty() && apply_switch(name);
@@ -141,7 +143,7 @@ class Translator {
     if (name == "noBuilderCache") settings_.cache_dir = "";
     switches_.insert(name);
     constexpr std::array kOthers{"noDataTransfers", "noBuilderCache", "noTF32", "bf16", "fp16", "best", "fp8", "int8"};
-    return std::ranges::count(kOthers, name) > 0;
+    return std::ranges::contains(kOthers, name);
   }
 
   /// A bound that is not given is the optimum. A model with no profile is tuned for the shapes that it is run at.
@@ -156,7 +158,7 @@ class Translator {
       auto& profile = settings_.profiles.emplace_back();
       for (const auto& [name, best] : optimum) {
         if (minimum[name].size() != best.size() || maximum[name].size() != best.size())
-          throw Error(fmt::format("--minShapes, --optShapes and --maxShapes give \"{}\" different ranks", name));
+          throw Error(std::format("--minShapes, --optShapes and --maxShapes give \"{}\" different ranks", name));
         profile[name] = {minimum[name], best, maximum[name]};
       }
       if (number == used_profile_) settings_.run_shapes.insert(optimum.begin(), optimum.end());
@@ -168,7 +170,7 @@ class Translator {
   void load_inputs(const std::string& value) {
     for (const auto& [name, path] : to_pairs(value)) {
       if (has_extension(path, ".npy")) {
-        settings_.inputs.push_back(fmt::format("{}={}", name, path));
+        settings_.inputs.push_back(std::format("{}={}", name, path));
       } else {
         settings_.raw_inputs[name] = path;
       }
@@ -186,7 +188,7 @@ class Translator {
       if (precision == "fp32") {
         settings_.keep_fp32.push_back(name);
       } else {
-        ignored_.push_back(fmt::format("--layerPrecisions={}:{}", name, precision));
+        ignored_.push_back(std::format("--layerPrecisions={}:{}", name, precision));
       }
     }
   }

@@ -18,7 +18,7 @@ function(kiln_require_headers purpose)
   endforeach()
 endfunction()
 
-kiln_require_headers(build CLI/CLI.hpp fmt/core.h hwy/highway.h nlohmann/json.hpp protozero/pbf_reader.hpp xxhash.h)
+kiln_require_headers(build CLI/CLI.hpp hwy/highway.h nlohmann/json.hpp protozero/pbf_reader.hpp xxhash.h)
 if(KILN_TESTS)
   kiln_require_headers(test gmock/gmock.h gtest/gtest.h)
 endif()

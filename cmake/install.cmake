@@ -11,7 +11,7 @@ write_basic_package_version_file(tensorkiln-config-version.cmake COMPATIBILITY S
 install(FILES ${PROJECT_BINARY_DIR}/tensorkiln-config-version.cmake DESTINATION lib/cmake/tensorkiln)
 
 # The notices of the libraries that are compiled in or copied.
-foreach(package libcli11-dev libfmt-dev libgomp1 libhwy-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev)
+foreach(package libcli11-dev libgomp1 libhwy-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION share/doc/tensorkiln/${package} OPTIONAL)
 endforeach()

@@ -69,9 +69,7 @@ std::optional<Array> to_array(const DlTensor& tensor, std::vector<int64_t>& shap
 /// Of a format of the `struct` module that is one number in this machine's byte order.
 std::optional<Code> code_of(std::string_view format) {
   if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
-  const auto is_among = [&](std::string_view letters) {
-    return format.size() == 1 && letters.find(format) != letters.npos;
-  };
+  const auto is_among = [&](std::string_view letters) { return format.size() == 1 && letters.contains(format); };
   if (is_among("efd")) return Code::Float;
   if (is_among("bhilq")) return Code::Int;
   if (is_among("BHILQ")) return Code::UInt;

@@ -126,10 +126,9 @@ kiln_status kiln_engine_profile(const kiln_engine* engine, const kiln_request* r
           "sample");
     const kiln::CancellationScope cancellation(asked.is_cancelled);
     const auto found = variant->profile(asked);
-    std::ranges::transform(found, kiln::required_list(costs, found.size(), "costs").begin(),
-                           [](const kiln::StepCost& cost) {
-                             return kiln_step_cost{cost.milliseconds, cost.bytes, cost.operations};
-                           });
+    std::ranges::transform(
+        found, kiln::required_list(costs, found.size(), "costs").begin(),
+        [](const kiln::StepCost& cost) { return kiln_step_cost{cost.milliseconds, cost.bytes, cost.operations}; });
   });
 }
 

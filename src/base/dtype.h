@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/half.h"
 
@@ -41,7 +42,7 @@ decltype(auto) dispatch(DType dtype, Function&& function) {
     KILN_DTYPES(X)
 #undef X
   }
-  __builtin_unreachable();
+  std::unreachable();
 }
 
 constexpr bool is_float(DType dtype) { return dtype >= DType::F16; }

@@ -14,7 +14,7 @@ class Failure : public std::runtime_error {
 
 template <typename... Arguments>
 [[noreturn]] void fail(Pattern<Arguments...> pattern, const Arguments&... arguments) {
-  throw Failure(kiln::format<Arguments...>(pattern, arguments...));
+  throw Failure(format(pattern, arguments...));
 }
 
 }  // namespace kiln

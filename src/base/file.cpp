@@ -39,7 +39,7 @@ MappedFile::MappedFile(const std::string& path) {
   // Opening a pipe would otherwise wait for a writer.
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   const File file(descriptor < 0 ? nullptr : fdopen(descriptor, "rb"));
-  struct stat status {};
+  struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) fail_with_errno("read", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a file", path);
   size_ = status.st_size;
@@ -50,7 +50,7 @@ MappedFile::MappedFile(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::span<const std::string_view> pieces) {
-  struct stat old {};
+  struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {  // Such as /dev/null, which must not be replaced.
     const File file(std::fopen(path.c_str(), "wbe"));

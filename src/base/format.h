@@ -1,7 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
-
+#include <format>
 #include <string>
 #include <type_traits>
 
@@ -18,26 +17,28 @@ decltype(auto) printable(const T& value) {
   }
 }
 
-std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
+/// Out of line, so that the formatting code is compiled once.
+std::string format_arguments(std::string_view pattern, std::format_args arguments);
 
 }  // namespace detail
 
 template <typename... Arguments>
-using Pattern = fmt::format_string<decltype(detail::printable(std::declval<const Arguments&>()))...>;
+using Pattern = std::format_string<decltype(detail::printable(std::declval<const Arguments&>()))...>;
 
-template <typename... Arguments>
-std::string format(Pattern<Arguments...> pattern, const Arguments&... arguments) {
+/// An object, so that an argument from `std` does not bring `std::format` into the lookup.
+inline constexpr auto format = []<typename... Arguments>(Pattern<Arguments...> pattern,
+                                                         const Arguments&... arguments) static {
   return [&](const auto&... values) {
-    return detail::format_arguments(pattern, fmt::make_format_args(values...));
+    return detail::format_arguments(pattern.get(), std::make_format_args(values...));
   }(detail::printable(arguments)...);
-}
+};
 
 template <typename Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
   std::string text;
   std::string_view before;
   for (const auto& item : items) {
-    text += kiln::format("{}{}", before, item);
+    text += format("{}{}", before, item);
     before = separator;
   }
   return text;

@@ -76,7 +76,7 @@ std::string_view advice_for(const std::string& path, std::string_view contents) 
     if (has_extension(path, extension)) return advice;
   }
   // A zip archive lists its members at its end, but PyTorch's pickle also comes first.
-  if (contents.starts_with("PK") && contents.substr(0, 512).find("data.pkl") != contents.npos) return kPyTorch;
+  if (contents.starts_with("PK") && contents.substr(0, 512).contains("data.pkl")) return kPyTorch;
   for (const auto& [offset, bytes, advice] : kMagics) {
     if (offset < contents.size() && contents.substr(offset).starts_with(bytes)) return advice;
   }

@@ -103,7 +103,7 @@ std::string to_graphviz(const Partition& partition) {
 /// The profiles of the whole graph, if they cover the engine's inputs.
 std::vector<Profile> profiles_for(const std::vector<std::string>& inputs, std::vector<Profile> profiles) {
   for (Profile& profile : profiles) {
-    std::erase_if(profile, [&](const auto& entry) { return std::ranges::count(inputs, entry.first) == 0; });
+    std::erase_if(profile, [&](const auto& entry) { return !std::ranges::contains(inputs, entry.first); });
   }
   std::erase_if(profiles, [&](const Profile& profile) { return profile.size() < inputs.size(); });
   return profiles;
@@ -132,7 +132,7 @@ GraphDefConversion convert_graph_def(std::string_view graph_def, tensorflow::Par
     canonicalize(*segment.graph);
     EngineFile file = EngineFile::from_graph(*segment.graph);
     file.precision = options.precision.value_or(Precision::FP32);
-    const bool has_ranges = std::ranges::count(segment.graph->nodes(), Op::Dequantize, &Node::op) > 0;
+    const bool has_ranges = std::ranges::contains(segment.graph->nodes(), Op::Dequantize, &Node::op);
     if (is_quantized(file.precision) && !has_ranges) file.precision = Precision::FP16;  // Until it is calibrated.
     file.profiles = profiles_for(engine.inputs, profiles);
     file.options[Engine::kUnbuilt] = "1";

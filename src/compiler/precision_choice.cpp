@@ -67,7 +67,7 @@ void settle_quantized(EngineFile& file, const Facilities& facilities) {
   // An engine file that is only loaded keeps its table, whatever samples come as hints of shapes.
   const bool calibrates = (options.precision || !options.calibration.empty() || plan.calibration.empty()) &&
                           (options.next_sample || std::ranges::any_of(options.samples, has_elements));
-  const bool came_quantized = std::ranges::count(graph->nodes(), Op::Dequantize, &Node::op) > 0;
+  const bool came_quantized = std::ranges::contains(graph->nodes(), Op::Dequantize, &Node::op);
   if (calibrates) {
     plan.calibration = calibrate(file, facilities);
     if (!options.calibration_table.empty())

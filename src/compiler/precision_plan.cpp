@@ -91,7 +91,7 @@ Target planned_target(const EngineFile& file, const Backend& backend) {
   const std::vector<std::string> names = is_quantized(file.precision) ? std::vector<std::string>() : plan.exceptions;
   if (!plan.pins.empty() || !names.empty()) {
     target.keeps_wide = [pins = plan.pins, names](const Node& node) {
-      return std::ranges::count(names, node.origin().name) > 0 ||
+      return std::ranges::contains(names, node.origin().name) ||
              std::ranges::any_of(pins, [&](const std::string& pin) { return matches(pin, node.origin()); });
     };
   }

@@ -145,7 +145,7 @@ class Search {
             ? format("no lower precision is both faster and within the tolerance of {}, so the engine stays in fp32",
                      tolerance_)
             : format("{} is the fastest precision within the tolerance of {}", chosen, tolerance_)};
-    lines.insert(lines.end(), stories_.begin(), stories_.end());
+    lines.append_range(stories_);
     const Precision wide = is_quantized(chosen) ? base_precision(chosen, *facilities_.backend) : Precision::FP32;
     for (const auto& [exception, origin, error] : best_.kept) {
       lines.push_back(format("{} stays in {}: by itself in {} it {}", origin, wide, chosen,

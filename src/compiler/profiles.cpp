@@ -46,7 +46,7 @@ Profiles spanning(Profiles points, bool favours_largest) {
 Profiles distinct(const Profiles& profiles) {
   Profiles kept;
   for (const Profile& profile : profiles) {
-    if (std::ranges::count(kept, profile) == 0) kept.push_back(profile);
+    if (!std::ranges::contains(kept, profile)) kept.push_back(profile);
   }
   return kept;
 }

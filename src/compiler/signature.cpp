@@ -104,7 +104,7 @@ void Signature::bind_input(size_t index, const Integers& shape, Bindings& sizes)
     const auto sharers = [&] {
       std::vector<std::string> names;
       for (const Port& other : inputs_) {
-        if (std::ranges::count(other.type.shape, size) > 0) names.push_back(format("\"{}\"", other.name));
+        if (std::ranges::contains(other.type.shape, size)) names.push_back(format("\"{}\"", other.name));
       }
       return join(names);
     };

@@ -24,8 +24,7 @@ bool is_forked_without_exec() {
   return (flags & kForkNoExec) != 0;
 }
 
-const bool kIsLate =
-    is_forked_without_exec() && text_of(format("/proc/{}/maps", getppid())).find("/libgomp.so.1") != std::string::npos;
+const bool kIsLate = is_forked_without_exec() && text_of(format("/proc/{}/maps", getppid())).contains("/libgomp.so.1");
 
 }  // namespace
 

@@ -131,7 +131,7 @@ void add_pad(Builder& builder, const Node& node) {
 
 void add_image_copy(Builder& builder, const Array& from, const Array& to, const Shape& before) {
   Shape shift{0};
-  shift.insert(shift.end(), before.begin(), before.end());
+  shift.append_range(before);
   add_padding(builder, from, builder.hold(identity_of(Op::Add, to.dtype)), to, shift);
 }
 

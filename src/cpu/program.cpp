@@ -114,6 +114,12 @@ class BoundStep {
   std::vector<Task> tasks_;
 };
 
+/// An empty array may have no address, and memcpy needs one even to copy nothing.
+void* address_of(const Buffer& buffer) {
+  static std::max_align_t nothing;
+  return buffer.data != nullptr ? buffer.data : &nothing;
+}
+
 /// Steps are bound as a run first reaches them, and again after a size that depends on data has changed.
 class CpuPlan final : public Plan {
  public:
@@ -126,9 +132,9 @@ class CpuPlan final : public Plan {
         slots_(program.schedule().slots.size()) {}
 
   void enqueue(const Call& call) override {
-    for (size_t index = 0; index < call.inputs.size(); ++index) slots_[index] = call.inputs[index].data;
+    for (size_t index = 0; index < call.inputs.size(); ++index) slots_[index] = address_of(call.inputs[index]);
     for (size_t index = 0; index < call.outputs.size(); ++index)
-      slots_[program_.schedule().outputs[index]] = call.outputs[index].data;
+      slots_[program_.schedule().outputs[index]] = address_of(call.outputs[index]);
   }
 
   /// The calling thread is one of the workers, so the work is done here.

@@ -61,8 +61,8 @@ void name_sequels(Schedule& schedule) {
     if (host.sequel || !std::ranges::all_of(step.reads, is_ready)) continue;
     if (!projects_depthwise(host.region, step.region) && !sums_moments(host.region, step.region)) continue;
     host.sequel = index;
-    host.reads.insert(host.reads.end(), step.reads.begin(), step.reads.end());
-    host.writes.insert(host.writes.end(), step.writes.begin(), step.writes.end());
+    host.reads.append_range(step.reads);
+    host.writes.append_range(step.writes);
   }
 }
 

@@ -95,7 +95,7 @@ std::vector<Bindings> Problems::neighbours(int step, const Bindings& sizes) cons
   for (const Size& size : domain_of(region)) {
     std::set<std::string> names;
     size.collect_symbols(names);
-    symbols.insert(symbols.end(), names.begin(), names.end());
+    symbols.append_range(names);
   }
   std::vector<Bindings> neighbours;
   if (symbols.empty()) return neighbours;

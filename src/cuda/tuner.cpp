@@ -203,7 +203,7 @@ class Tuner {
     if (std::ranges::none_of(family.contenders, saves)) return 0;
     const int sequel = setting_.schedule.steps[family.steps.front()].sequel.value();
     const auto own = std::ranges::find_if(
-        families_, [&](const Family& other) { return std::ranges::count(other.steps, sequel) > 0; });
+        families_, [&](const Family& other) { return std::ranges::contains(other.steps, sequel); });
     if (own == families_.end()) return 0;
     time_alone(*own);
     return own->contenders.front().milliseconds;

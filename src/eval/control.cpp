@@ -77,7 +77,7 @@ void bind_read(const Node& node, const Tensor& elements, int64_t position, Bindi
 Integers shape_without_rows(const Node& loop, int index, const Bindings& sizes) {
   Integers shape;
   for (const Size& size : loop.output(index).shape())
-    shape.push_back(std::ranges::count(loop.attributes().sizes("sets"), size) > 0 ? 0 : size.evaluate(sizes));
+    shape.push_back(std::ranges::contains(loop.attributes().sizes("sets"), size) ? 0 : size.evaluate(sizes));
   return shape;
 }
 

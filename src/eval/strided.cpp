@@ -39,7 +39,7 @@ void copy_elements(BlockCopy block, void* to, const void* from) {
 
 /// Transposes words in squares of four by four, in the 128-bit vectors that every processor has.
 void transpose_words(const BlockCopy block, void* to, const void* from) {
-  using Words = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  using Words = uint32_t __attribute__((vector_size(16)));
   constexpr int64_t kBand = 32;
   const int64_t rows = block.rows / 4 * 4;
   const int64_t columns = block.columns / 4 * 4;
@@ -50,17 +50,22 @@ void transpose_words(const BlockCopy block, void* to, const void* from) {
   for (int64_t first = 0; first < columns; first += kBand) {
     for (int64_t row = 0; row < rows; row += 4) {
       for (int64_t column = first; column < std::min(first + kBand, columns); column += 4) {
-        const auto load = [&](int index) -> Words {
-          return *reinterpret_cast<const Words*>(source(row, column + index));
+        const auto load = [&](int index) {
+          Words words;
+          std::memcpy(&words, source(row, column + index), sizeof words);
+          return words;
+        };
+        const auto store = [&](int index, Words words) {
+          std::memcpy(target(row + index, column), &words, sizeof words);
         };
         const Words low = __builtin_shufflevector(load(0), load(1), 0, 4, 1, 5);
         const Words high = __builtin_shufflevector(load(0), load(1), 2, 6, 3, 7);
         const Words next_low = __builtin_shufflevector(load(2), load(3), 0, 4, 1, 5);
         const Words next_high = __builtin_shufflevector(load(2), load(3), 2, 6, 3, 7);
-        *reinterpret_cast<Words*>(target(row, column)) = __builtin_shufflevector(low, next_low, 0, 1, 4, 5);
-        *reinterpret_cast<Words*>(target(row + 1, column)) = __builtin_shufflevector(low, next_low, 2, 3, 6, 7);
-        *reinterpret_cast<Words*>(target(row + 2, column)) = __builtin_shufflevector(high, next_high, 0, 1, 4, 5);
-        *reinterpret_cast<Words*>(target(row + 3, column)) = __builtin_shufflevector(high, next_high, 2, 3, 6, 7);
+        store(0, __builtin_shufflevector(low, next_low, 0, 1, 4, 5));
+        store(1, __builtin_shufflevector(low, next_low, 2, 3, 6, 7));
+        store(2, __builtin_shufflevector(high, next_high, 0, 1, 4, 5));
+        store(3, __builtin_shufflevector(high, next_high, 2, 3, 6, 7));
       }
     }
   }

@@ -17,7 +17,7 @@ bool lies_inside(const fs::path& file, const fs::path& folder) {
 }  // namespace
 
 MappedFile open_companion(const fs::path& model, const fs::path& location, std::string_view subject) try {
-  if (location.native().find('\0') != std::string::npos) fail("the name of one of its files is damaged");
+  if (location.native().contains('\0')) fail("the name of one of its files is damaged");
   const fs::path named_folder = fs::canonical(fs::absolute(model).parent_path());
   const fs::path real_folder = fs::canonical(model).parent_path();
   const fs::path named = (fs::exists(named_folder / location) ? named_folder : real_folder) / location;

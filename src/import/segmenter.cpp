@@ -49,7 +49,7 @@ Indices topological_order(const Edges& inputs, const Edges& users) {
 /// Disjoint sets of nodes, each known by one of them.
 class Groups {
  public:
-  explicit Groups(size_t count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
+  explicit Groups(size_t count) : parents_(count) { std::ranges::iota(parents_, 0); }
 
   size_t find(size_t node) {
     while (parents_[node] != node) node = parents_[node] = parents_[parents_[node]];

@@ -39,7 +39,7 @@ void Attributes::set(std::string_view name, Attribute value) {
   }
 }
 
-bool Attributes::has(std::string_view name) const { return std::ranges::count(entries_, name, &Entry::first) > 0; }
+bool Attributes::has(std::string_view name) const { return std::ranges::contains(entries_, name, &Entry::first); }
 int64_t Attributes::integer(std::string_view name) const { return get<int64_t>(entries_, name); }
 double Attributes::real(std::string_view name) const { return get<double>(entries_, name); }
 const std::string& Attributes::text(std::string_view name) const { return get<std::string>(entries_, name); }

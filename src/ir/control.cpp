@@ -49,7 +49,7 @@ std::vector<Type> control_types(Op op, const Values& inputs, const Attributes& a
     results.push_back({attributes.dtype(format("dtype{}", index)), attributes.sizes(format("shape{}", index))});
   }
   if (results.empty()) fail("{} has no results", op);
-  if (std::ranges::count(attributes.sizes("sets"), nullptr, &Size::symbol_name) > 0) fail("only symbols can be set");
+  if (std::ranges::contains(attributes.sizes("sets"), nullptr, &Size::symbol_name)) fail("only symbols can be set");
   if (subgraphs.size() != (op == Op::If ? 2 : op == Op::Loop ? 1 : 0)) {
     fail("{} cannot have {} subgraphs", op, subgraphs.size());
   }
@@ -86,7 +86,7 @@ void bind_result(const Node& node, int index, std::span<const int64_t> shape, Bi
   const Shape& sets = node.attributes().sizes("sets");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Size& size = node.output(index).shape()[axis];
-    if (std::ranges::count(sets, size) == 0) continue;
+    if (!std::ranges::contains(sets, size)) continue;
     if (!size.range().contains(shape[axis])) fail("{}: the size {} is out of range", node.origin(), shape[axis]);
     sizes[*size.symbol_name()] = {shape[axis], shape[axis]};
   }

@@ -1,8 +1,9 @@
 #include "ir/custom.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <mutex>
-#include <random>
 
 #include "base/error.h"
 
@@ -13,8 +14,9 @@ namespace {
 std::shared_ptr<const CustomOperator> entropy() {
   const auto infer = [](const CustomCall& /*call*/) { return std::vector{Tensor(DType::I64, {}, nullptr)}; };
   const auto draw = [](const CustomCall& call) {
-    thread_local std::random_device device("getentropy");  // The default, rdseed, can take 20 microseconds.
-    *call.outputs[0].data<int64_t>() = std::uniform_int_distribution<int64_t>()(device);
+    uint64_t bits = 0;  // std::random_device would use rdseed, which can take 20 microseconds.
+    if (getentropy(&bits, sizeof bits) != 0) fail("the system gives no random numbers. Set a seed");
+    *call.outputs[0].data<int64_t>() = static_cast<int64_t>(bits >> 1);
   };
   return std::make_shared<CustomOperator>(CustomOperator{infer, draw});
 }
@@ -69,7 +71,7 @@ std::vector<Integers> CustomNode::infer(std::span<const Tensor> inputs, const Bi
   for (const Tensor& input : inputs) hollow.emplace_back(input.dtype(), input.shape(), nullptr);
   const Shape& sets = node_.attributes().sizes("sets");
   const auto fits = [&](const Size& size, int64_t found) {
-    return std::ranges::count(sets, size) > 0 || size.evaluate(sizes) == found;
+    return std::ranges::contains(sets, size) || size.evaluate(sizes) == found;
   };
   std::vector<Integers> shapes;
   for (const Tensor& result :

@@ -219,7 +219,7 @@ Node* Graph::redirect(Node& user, Value from, Value to) {
   *user.hash_ += input_term(position, to) - input_term(position, from);
   Node* same = find_same(*user.hash_, user.op_, user.inputs_, user.attributes_);
   if (same == nullptr) by_hash_.emplace(*user.hash_, &user);
-  if (same == nullptr || std::ranges::count(user.inputs_, from) > 0) return nullptr;
+  if (same == nullptr || std::ranges::contains(user.inputs_, from)) return nullptr;
   user.hash_.reset();
   return same;
 }
@@ -254,8 +254,7 @@ void Graph::replace(Value old, Value replacement) {
     stale.pop_back();
     if (node.constant_ == is_computable_at_build(node)) continue;
     node.constant_ = !node.constant_;
-    for (const Node::Result& result : node.results_)
-      stale.insert(stale.end(), result.users.begin(), result.users.end());
+    for (const Node::Result& result : node.results_) stale.append_range(result.users);
   }
 }
 

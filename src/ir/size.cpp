@@ -213,7 +213,7 @@ Size operator+(const Size& a, const Size& b) {
     return sum;
   }
   std::vector<Term> terms(a.terms().begin(), a.terms().end());
-  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
+  terms.append_range(b.terms());
   return Size::from_terms(std::move(terms), checked(Wide{a.constant_} + b.constant_));
 }
 

@@ -81,7 +81,7 @@ Values custom(Graph& graph, const std::string& name, const Values& inputs, size_
     }
     for (int axis = 0; axis < first.rank(); ++axis) {
       Shape candidates{first.shape()[axis]};
-      for (const Value input : inputs) candidates.insert(candidates.end(), input.shape().begin(), input.shape().end());
+      for (const Value input : inputs) candidates.append_range(input.shape());
       const auto found = std::ranges::find_if(candidates, [&](const Size& size) {
         return is_conclusive && std::ranges::all_of(trials, [&](const Trial& trial) {
                  return size.evaluate(trial.sizes) == trial.results[index].shape()[axis];

@@ -30,7 +30,7 @@ Value deformable_conv(Value x, Value filter, Value offsets, Value mask, const Wi
   };
   Values coordinates;
   Shape grid = points;
-  grid.insert(grid.end(), extent.begin(), extent.end());
+  grid.append_range(extent);
   for (int axis = 0; axis < axes; ++axis) {
     Shape spread(2 * axes, 1);
     spread[axis] = points[axis];

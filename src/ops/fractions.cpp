@@ -172,7 +172,7 @@ std::optional<Fractions> move_elements(const Node& node, const std::vector<Fract
       inputs.push_back(evaluate_constant(node.input(1)));
     } else {
       inputs.push_back(positions(node.input(index), std::ssize(pool)));
-      pool.insert(pool.end(), operands[index].begin(), operands[index].end());
+      pool.append_range(operands[index]);
     }
   }
   Bindings none;

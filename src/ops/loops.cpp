@@ -150,7 +150,7 @@ class LoopBuilder {
   /// What the body must compute, but for one carried value.
   std::vector<Node*> needed_without(const Carried& left_out) const {
     Values roots = outputs_;
-    roots.insert(roots.end(), rows_.begin(), rows_.end());
+    roots.append_range(rows_);
     for (const Carried& each : carried_) {
       if (each.is_carried() && &each != &left_out) roots.push_back(each.next);
     }
@@ -158,7 +158,7 @@ class LoopBuilder {
   }
 
   bool is_read(Value x, const Carried& left_out) const {
-    return std::ranges::count(needed_without(left_out), &x.producer()) > 0;
+    return std::ranges::contains(needed_without(left_out), &x.producer());
   }
 
   /// A buffer that is only appended to, or scattered into, is made after the loop from the pieces.
@@ -203,7 +203,7 @@ class LoopBuilder {
     }
     for (const Type& type : types) {
       for (const Size& size : type.shape) {
-        if (is_local(*body_, size) && std::ranges::count(sets, size) == 0) sets.push_back(size);
+        if (is_local(*body_, size) && !std::ranges::contains(sets, size)) sets.push_back(size);
       }
     }
     return types;
@@ -217,7 +217,7 @@ class LoopBuilder {
       inputs.push_back(each.input);
       outputs_.push_back(each.next);
     }
-    outputs_.insert(outputs_.end(), rows_.begin(), rows_.end());
+    outputs_.append_range(rows_);
     Shape sets;
     const std::vector<Type> types = result_types(is_counted ? trips : scoped_symbol(*body_, "trips", ""), sets);
     Values raw;
@@ -228,7 +228,7 @@ class LoopBuilder {
       attributes.set("carried", std::ssize(inputs));
       attributes.set("trips", Shape{trips});
       attributes.set("uses", outer_symbols(subgraphs));
-      operands.insert(operands.end(), captured.begin(), captured.end());
+      operands.append_range(captured);
       raw = graph_.add(Op::Loop, std::move(operands), std::move(attributes), nullptr, subgraphs).outputs();
     }
 

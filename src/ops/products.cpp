@@ -34,7 +34,7 @@ struct Factor {
 constexpr std::string_view kEllipsis = "...";
 constexpr int64_t kMostUnnamedAxes = 32;
 
-bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
+bool has(const Labels& labels, char label) { return labels.contains(label); }
 
 Labels among(Labels labels, const Labels& others) {
   std::erase_if(labels, [&](char label) { return !has(others, label); });
@@ -92,7 +92,7 @@ Factor contract(Factor a, Factor b, const Labels& needed) {
   // [batch..., own, inner]
   const auto matrices = [&](const Factor& factor, const Labels& own) {
     Shape shape = factor.sizes(batch + own);
-    shape.insert(shape.end(), inner_sizes.begin(), inner_sizes.end());
+    shape.append_range(inner_sizes);
     const Value spread = expand(factor.arranged(batch + own + inner), shape);
     const int64_t middle = std::ssize(batch + own);
     return merge_axes(merge_axes(spread, middle, spread.rank()), std::ssize(batch), middle);

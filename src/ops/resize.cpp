@@ -1,5 +1,7 @@
 #include "ops/resize.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
@@ -25,7 +27,7 @@ Line sampling_line(Sampling sampling, const Size& size, const Size& new_size, co
     case Sampling::HalfPixelUnshifted: return {from * 2, from, grown * 2};
     case Sampling::AlignCorners: return {size - 1, 0, max(new_size - 1, 1)};
   }
-  __builtin_unreachable();
+  std::unreachable();
 }
 
 /// The line whose floor is the rounded value of this one.
@@ -37,7 +39,7 @@ Line rounded(const Line& line, Rounding rounding) {
     case Rounding::HalfDown: return {slope * 2, offset * 2 + divisor - 1, divisor * 2};
     case Rounding::HalfUp: return {slope * 2, offset * 2 + divisor, divisor * 2};
   }
-  __builtin_unreachable();
+  std::unreachable();
 }
 
 /// Whether floor(line(x)) = floor(x / factor) for every x.

@@ -83,7 +83,7 @@ void check_blocks(Value x, int64_t block) {
 
 Integers axes_between(int64_t first, int64_t end) {
   Integers axes(std::max<int64_t>(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
+  std::ranges::iota(axes, first);
   return axes;
 }
 

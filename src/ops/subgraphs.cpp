@@ -70,7 +70,7 @@ void note_captures(const Graph& subgraph, const Values& outputs, Values& operand
   const Values inputs = captured_inputs(subgraph);
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Value outer = subgraph.captures()[index];
-    if (std::ranges::count(needed, &inputs[index].producer()) > 0 && std::ranges::count(operands, outer) == 0) {
+    if (std::ranges::contains(needed, &inputs[index].producer()) && !std::ranges::contains(operands, outer)) {
       operands.push_back(outer);
     }
   }

@@ -13,7 +13,7 @@ namespace {
 
 /// How many cells the window spans on an axis.
 Size reach_of(const Window& window, const Integers& extent, int axis) {
-  return Size(extent.at(axis) - 1) * window.dilations.at(axis) + 1;
+  return (Size(extent.at(axis)) - 1) * window.dilations.at(axis) + 1;
 }
 
 Size share_before(const Size& padding, Surplus surplus) {
@@ -38,6 +38,7 @@ Value channels_last(Value x) {
 }
 
 Value channels_first(Value x) {
+  if (x.rank() < 2) fail("{} has no channels", x.type());
   Integers permutation = axes_between(0, x.rank());
   std::rotate(permutation.begin() + 1, permutation.end() - 1, permutation.end());
   return transpose(x, std::move(permutation));

@@ -24,7 +24,7 @@ bool agree_unless_empty(const Size& a, const Size& b) {
 
 Integers first_axes(int64_t count) {
   Integers axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::iota(axes, 0);
   return axes;
 }
 
@@ -36,7 +36,7 @@ Integers inverse(const Integers& permutation) {
 
 Integers flatten(const std::vector<Integers>& lists) {
   Integers all;
-  for (const Integers& list : lists) all.insert(all.end(), list.begin(), list.end());
+  for (const Integers& list : lists) all.append_range(list);
   return all;
 }
 

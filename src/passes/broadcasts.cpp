@@ -65,7 +65,7 @@ std::optional<Value> delay_past_combining(const Node& node) {
   if (!small) return std::nullopt;
   Shape shape = small->shape();
   for (int axis = 0; axis < small->rank(); ++axis) {
-    if (slides ? axis > 0 : std::ranges::count(*combined, axis) > 0) shape[axis] = node.input(0).size(axis);
+    if (slides ? axis > 0 : std::ranges::contains(*combined, axis)) shape[axis] = node.input(0).size(axis);
   }
   if (shape == node.input(0).shape()) return std::nullopt;
   Values operands = node.inputs();

@@ -182,8 +182,7 @@ std::vector<Site> find_sites(const Graph& graph) {
     const auto [place, is_new] = places.emplace(node->input(0), sites.size());
     if (is_new) {
       std::string key = node->origin().name;
-      std::ranges::replace_if(
-          key, [](unsigned char letter) { return letter > '~' || letter == '#'; }, '?');
+      std::ranges::replace_if(key, [](unsigned char letter) { return letter > '~' || letter == '#'; }, '?');
       const int earlier = uses[key]++;
       sites.push_back({earlier == 0 ? key : format("{}#{}", key, earlier)});
     }

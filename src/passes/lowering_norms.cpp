@@ -22,7 +22,7 @@ namespace {
 
 bool has_mark(const Node& node, std::string_view name) {
   const auto& attributes = node.attributes().entries();
-  return std::ranges::find(attributes, name, &Attributes::Entry::first) != attributes.end();
+  return std::ranges::contains(attributes, name, &Attributes::Entry::first);
 }
 
 /// A Normalize along the last axis, with what follows it.

@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 Rewrites operator+(Rewrites first, const Rewrites& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

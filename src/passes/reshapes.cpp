@@ -32,7 +32,7 @@ std::optional<Unmerged> unmerge(Value reshaped, const Integers& whole) {
   }
   Unmerged unmerged;
   for (int axis = 0; axis < reshaped.rank(); ++axis) {
-    const bool stays = is_single(factoring->to[axis]) || std::ranges::count(whole, axis) > 0;
+    const bool stays = is_single(factoring->to[axis]) || std::ranges::contains(whole, axis);
     Integers& axes = unmerged.axes.emplace_back();
     for (const Size& size : stays ? Shape{reshaped.size(axis)} : permute(factoring->factors, factoring->to[axis])) {
       axes.push_back(std::ssize(unmerged.shape));

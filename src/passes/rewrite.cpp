@@ -63,7 +63,7 @@ class Driver {
     Values operands;
     for (const Value operand : node.inputs()) {
       const Values& deeper = operand.producer().is_erased() ? operand.producer().inputs() : Values{operand};
-      operands.insert(operands.end(), deeper.begin(), deeper.end());
+      operands.append_range(deeper);
     }
     return operands;
   }

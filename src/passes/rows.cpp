@@ -39,7 +39,7 @@ bool reaches_product(Value x) {
     if (pending[next].is_constant()) continue;
     if (node.op() == Op::MatMul || node.op() == Op::Attention) return true;
     if (is_pointwise(node) || combined_axes(node) || node.op() == Op::Reshape || node.op() == Op::Transpose) {
-      pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
+      pending.append_range(node.inputs());
     }
   }
   return false;

@@ -65,7 +65,7 @@ std::unordered_map<Value, double> measure_constants(const std::vector<const Node
     if (!seen.insert(pending[next]).second) continue;
     const Values operands = bounding_operands(pending[next]);
     if (operands.empty()) leaves.emplace_back(pending[next], 0);
-    pending.insert(pending.end(), operands.begin(), operands.end());
+    pending.append_range(operands);
   }
   run_jobs(std::ssize(leaves),
            [&](int64_t index) { leaves[index].second = largest_magnitude(evaluate_constant(leaves[index].first)); });
@@ -77,7 +77,7 @@ std::unordered_set<Value> values_under_logarithms(const std::vector<const Node*>
   const auto is_algebraic = [](Op op) {
     constexpr std::array kOps{Op::Add,  Op::Subtract, Op::Negate, Op::Multiply, Op::Absolute,
                               Op::Sqrt, Op::Power,    Op::Reduce, Op::MatMul,   Op::Conv};
-    return class_of(op) == OpClass::Movement || std::ranges::count(kOps, op) > 0;
+    return class_of(op) == OpClass::Movement || std::ranges::contains(kOps, op);
   };
   std::unordered_set<Value> values;
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
@@ -255,7 +255,7 @@ double Storage::bound(Value constant) const {
     } else if (operands.empty()) {
       bounds_[next] = largest_magnitude(evaluate_constant(next));
     } else if (!std::ranges::all_of(operands, is_known)) {
-      pending.insert(pending.end(), operands.begin(), operands.end());
+      pending.append_range(operands);
     } else {
       double result = bounds_.at(operands.front());
       for (const Value operand : std::span(operands).subspan(1))

@@ -15,7 +15,7 @@ bool is_remade(Value x) { return x.is_constant() || x.op() == Op::Sizes || x.op(
 
 Values dependencies(const Node& node) {
   Values values = node.graph().counters(node);
-  values.insert(values.end(), node.inputs().begin(), node.inputs().end());
+  values.append_range(node.inputs());
   return values;
 }
 

@@ -87,7 +87,8 @@ Bindings Machine::run(Bindings sizes, std::vector<Tensor> inputs, const Place& p
   const CancellationScope cancellation(call.is_cancelled);
   std::vector<std::optional<Tensor>> placed(top_.outputs.size());
   const Place place_once = [&](int output, const Integers& shape) {
-    return placed[output] ? placed[output] : placed[output] = place(output, shape);
+    if (!placed[output]) placed[output] = place(output, shape);
+    return placed[output];
   };
   try {
     const std::vector<Tensor> outputs = run_block(top_, std::move(inputs), place_once);
@@ -203,7 +204,7 @@ void Machine::run_stage(const Block::Step& step, std::vector<Tensor>& slots, con
   State& state = states_[step.number];
   prepared.plan->enqueue(call);
   if (!waits) {
-    if (std::ranges::count(detached_, state.executor.get()) == 0) detached_.push_back(state.executor.get());
+    if (!std::ranges::contains(detached_, state.executor.get())) detached_.push_back(state.executor.get());
     return;
   }
   for (const auto& [symbol, value] : prepared.plan->finish()) sizes_[symbol] = value;

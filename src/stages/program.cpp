@@ -32,8 +32,7 @@ class StagedProgram final : public Program {
   StagedProgram(const Graph& graph, Backend& backend, const CompileStage& compile)
       : graph(graph),
         backend(backend),
-        top(
-            graph, false, [](const std::string&) { return false; }, compile, step_count) {
+        top(graph, false, [](const std::string&) { return false; }, compile, step_count) {
     top.for_each_step([&](const Block::Step& step) {
       if (!step.custom || step.custom->runs_on(backend.device()) || step.custom->runs_on(kHost)) return;
       fail("{}: the operator has no entry point for the CPU. Build the engine for a GPU", step.control->origin());
@@ -92,7 +91,7 @@ class StagedPlan final : public Plan {
     program_.top.for_each_step([&](const Block::Step& step) {
       std::vector<double>& times = by_stage[step.number];
       times.resize(described_steps(step));
-      milliseconds.insert(milliseconds.end(), times.begin(), times.end());
+      milliseconds.append_range(times);
     });
     return milliseconds;
   }

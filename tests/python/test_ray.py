@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 
-import httpx
+import httpx2
 import numpy as np
 import pytest
 
@@ -95,7 +95,7 @@ def test_killing_a_replica_under_load_gives_no_wrong_answer_and_service_resumes(
         assert all(outcomes[-20:])
         print(f"{outcomes.count(False)} of {len(outcomes)} requests failed")
 
-        with httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as http:
+        with httpx2.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as http:
             assert 'outcome="success"} 0' not in http.get("/metrics").text
             assert http.post("/v2/models/model/infer", content=iter([bytes(1 << 20)] * 8)).status_code == 413
 

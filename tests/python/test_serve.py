@@ -7,7 +7,7 @@ import json
 import socket
 import threading
 
-import httpx
+import httpx2
 import ml_dtypes
 import numpy as np
 import pytest
@@ -65,7 +65,7 @@ def test_health_metadata_and_metrics(serve):
         client.infer("m", [as_input("x", rows(2))])
         with pytest.raises(InferenceServerException, match=r'\[400\] input "x"'):
             client.infer("m", [as_input("x", np.ones((2, 4), "f"))])
-    families = text_string_to_metric_families(httpx.get(f"http://{address}/metrics", trust_env=False).text)
+    families = text_string_to_metric_families(httpx2.get(f"http://{address}/metrics", trust_env=False).text)
     samples = {(x.name, *list(x.labels.values())[1:]): x.value for family in families for x in family.samples}
     assert samples["tensorkiln_requests_total", "success"] == samples["tensorkiln_requests_total", "failure"] == 1
     assert samples["tensorkiln_request_seconds_bucket", "+Inf"] == 1
@@ -125,7 +125,7 @@ def test_bad_requests_get_a_reason(serve):
         (iter([bytes(9_000)] * 2), {}, 413, "--max-request-mb"),
         (gzip.compress(bytes(1_000_000)), {"Content-Encoding": "gzip"}, 413, "--max-request-mb"),
     ]
-    with httpx.Client(base_url=f"http://{serve(LOOKUP, max_request_mb=0.01)}/v2/models/m", trust_env=False) as client:
+    with httpx2.Client(base_url=f"http://{serve(LOOKUP, max_request_mb=0.01)}/v2/models/m", trust_env=False) as client:
         for content, headers, status, words in cases:
             response = client.post("infer", content=content, headers=headers)
             assert (response.status_code, words in response.json()["error"]) == (status, True), response.text

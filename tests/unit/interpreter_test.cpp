@@ -69,10 +69,10 @@ TEST(Interpreter, StridedCopiesAgreeWithIndexArithmetic) {
     Integers shape(1 + random() % 4);
     for (int64_t& size : shape) size = 1 + random() % (shape.size() > 2 ? 7 : 70);
     Integers numbers(element_count(shape));
-    std::iota(numbers.begin(), numbers.end(), 0);
+    std::ranges::iota(numbers, 0);
     const Tensor x = Tensor::from_integers(trial % 2 == 0 ? DType::I32 : DType::I16, shape, numbers);
     Integers permutation(shape.size());
-    std::iota(permutation.begin(), permutation.end(), 0);
+    std::ranges::iota(permutation, 0);
     std::ranges::shuffle(permutation, random);
     Integers strides;
     for (const int64_t axis : permutation) strides.push_back(dense_strides(shape)[axis]);

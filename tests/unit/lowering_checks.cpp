@@ -80,7 +80,7 @@ class RegionChecker {
     expect(&anchor == region_.anchor(), "has more than its one anchor");
     for (const Node* reduce : region_.reductions()) {
       const std::vector<const Node*> totals = row_totals_of(anchor);
-      expect(region_.has_run_sums() ? is_run_sum(*reduce) : std::ranges::count(totals, reduce) > 0,
+      expect(region_.has_run_sums() ? is_run_sum(*reduce) : std::ranges::contains(totals, reduce),
              "reduces beside its anchor");
     }
     if (anchor.op() == Op::CumSum || anchor.op() == Op::Scatter || anchor.op() == Op::NonZero) check_alone(anchor);

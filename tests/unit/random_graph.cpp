@@ -14,7 +14,7 @@ namespace {
 
 Integers swapping(int rank, int64_t first, int64_t second) {
   Integers permutation(rank);
-  std::iota(permutation.begin(), permutation.end(), 0);
+  std::ranges::iota(permutation, 0);
   std::swap(permutation[first], permutation[second]);
   return permutation;
 }

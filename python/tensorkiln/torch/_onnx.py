@@ -179,7 +179,7 @@ class Model:
                     functools.partial(self._apply, "Mul"), [self._size(size.base, whole)] * size.exp
                 )
             environment = whole.node.shape_env
-            carried = environment.create_symintnode(size, hint=int(environment.size_hint(size)))
+            carried = environment.create_symintnode(size, hint=environment.optimization_hint(size))
             name = f"size.{len(self.carriers)}"
             self.carriers[name] = carried
             self._add_input(name, torch.float32, [carried, 0])

@@ -35,7 +35,7 @@ constexpr bool kIsAny = (std::is_same_v<T, Types> || ...);
 struct ForThisTarget {
   template <typename T>
   static constexpr bool kTakes =
-      HWY_TARGET <= HWY_AVX2&& kIsAny<T, bool, int8_t, uint8_t, int32_t, int64_t, uint64_t, float, double>;
+      HWY_TARGET <= HWY_AVX2 && kIsAny<T, bool, int8_t, uint8_t, int32_t, int64_t, uint64_t, float, double>;
 
   template <ElementwiseLoop kLoop>
   HWY_FLATTEN static void run(void* result, const void* a, const void* b, const void* c, int64_t count) {

@@ -5,7 +5,8 @@
 #include "cpu/simd/isa.h"
 
 #define HWY_IS_DEBUG_BUILD 0
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_EMU128 | HWY_SCALAR))
+#define HWY_BROKEN_EMU128 1  // Its maximum across lanes of -infinity is finite.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SCALAR))
 
 /// A pointer to the version of `name` for `isa`.
 #define KILN_FOR_ISA(isa, name)                 \

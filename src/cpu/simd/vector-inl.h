@@ -106,7 +106,7 @@ HWY_INLINE Vector exp(Vector x) {
 #else
   // 2^n is applied in halves, since it may not be a normal number itself.
   const hn::RebindToSigned<decltype(kFloats)> integers;
-  const auto whole = hn::ConvertTo(integers, n);
+  const auto whole = hn::NearestInt(n);  // Unlike ConvertTo, it is defined for a NaN.
   const auto half = hn::ShiftRight<1>(whole);
   const auto bias = hn::Set(integers, 127);
   return power * hn::BitCast(kFloats, hn::ShiftLeft<23>(half + bias)) *

@@ -1,6 +1,7 @@
 #include "cuda/generate/code.h"
 
 #include <bit>
+#include <utility>
 
 namespace kiln::cuda {
 
@@ -11,7 +12,7 @@ std::string storage_name(DType dtype) {
     KILN_DTYPES(X)
 #undef X
   }
-  __builtin_unreachable();
+  std::unreachable();
 }
 
 std::string register_name(DType dtype) {

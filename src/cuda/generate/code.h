@@ -27,7 +27,7 @@ inline const std::string& to_string(const Code& code) { return code.text; }
 /// Formats an expression, which depends on all that its parts of type Code depend on.
 template <typename... Parts>
 Code code(Pattern<Parts...> pattern, const Parts&... parts) {
-  Code whole{kiln::format<Parts...>(pattern, parts...)};
+  Code whole{format(pattern, parts...)};
   [[maybe_unused]] const auto absorb = [&]<typename Part>(const Part& part) {
     if constexpr (std::is_same_v<Part, Code>) {
       whole.stage = std::max(whole.stage, part.stage);

@@ -89,7 +89,7 @@ Index source_index(const Node& node, Index index) {
 
 Guard within(Guard guard, const Size& coordinate, const Size& size) {
   for (const Size& condition : {coordinate, size - 1 - coordinate}) {
-    if (condition.range().low < 0 && std::ranges::find(guard, condition) == guard.end()) guard.push_back(condition);
+    if (condition.range().low < 0 && !std::ranges::contains(guard, condition)) guard.push_back(condition);
   }
   return guard;
 }
@@ -331,7 +331,7 @@ void Emitter::compute_output(int output, const Index& index, const Shape& shape,
 
 void Emitter::store_outputs(const Guard& only, bool has_watch) {
   for (auto& [output, position, element, guard] : std::exchange(stores_, {})) {
-    guard.insert(guard.end(), only.begin(), only.end());
+    guard.append_range(only);
     const std::string type = register_name(before_store(region().body().outputs()[output].value).dtype());
     const Code wanted = condition(guard);
     const Code address = writer_.output(output);

@@ -199,7 +199,7 @@ Candidate single_kernel(const Problem& problem, std::string name, Kernel kernel,
     return Invocation{0, [geometry](Launcher& launcher) { launcher.launch_with(0, geometry); }};
   };
   const bool overlaps = problem.device_symbols.empty() &&
-                        std::ranges::count(kernel.parameters, Parameter::Kind::Beside, &Parameter::kind) > 0;
+                        std::ranges::contains(kernel.parameters, Parameter::Kind::Beside, &Parameter::kind);
   return {std::move(name) + (wide ? ":wide" : ""), {std::move(kernel)}, {}, bind, overlaps};
 }
 

@@ -76,13 +76,13 @@ Candidates sequence_candidates(const Problem& problem) {
   const Size workspace_bytes = node.op() == Op::Scatter ? node.input(0).size(0) * 4 : kMostBlocks * 8;
   candidate.bind = [=, region = &problem.region](const Bindings& sizes) -> std::optional<Invocation> {
     if (!wide && !fits_32_bits(*region, sizes)) return std::nullopt;
-    return Invocation{
-        workspace_bytes.range(sizes).high, [=](Launcher& launcher) {
-          for (int kernel = 0; kernel < std::ssize(work); ++kernel) {
-            const int64_t blocks = ceil_divide(work[kernel].range(sizes).high, kSequenceThreads);
-            launcher.launch_with(kernel, {{std::clamp<int64_t>(blocks, 1, kMostBlocks), 1, 1}, kSequenceThreads});
-          }
-        }};
+    return Invocation{workspace_bytes.range(sizes).high, [=](Launcher& launcher) {
+                        for (int kernel = 0; kernel < std::ssize(work); ++kernel) {
+                          const int64_t blocks = ceil_divide(work[kernel].range(sizes).high, kSequenceThreads);
+                          launcher.launch_with(kernel,
+                                               {{std::clamp<int64_t>(blocks, 1, kMostBlocks), 1, 1}, kSequenceThreads});
+                        }
+                      }};
   };
   return {std::move(candidate)};
 }

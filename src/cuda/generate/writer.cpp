@@ -222,7 +222,7 @@ Kernel Writer::finish(std::string entry, std::string_view header, std::string_vi
                 format("#include \"arithmetic.cuh\"\n#include \"{}\"\n\nusing namespace kiln;\nusing Index = {};\n{}{}",
                        header, wide_ ? "int64_t" : "int32_t", declarations(), definitions),
                 parameters_};
-  kernel.parameters.insert(kernel.parameters.end(), sequel_parameters_.begin(), sequel_parameters_.end());
+  kernel.parameters.append_range(sequel_parameters_);
   return kernel;
 }
 

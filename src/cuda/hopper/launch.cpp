@@ -34,7 +34,7 @@ CUtensorMapSwizzle swizzle_of(const Config& config) {
 }  // namespace
 
 Extents extents_of(const Product& product, const Input& input) {
-  const auto along = [&](int Axes::*axis) {
+  const auto along = [&](int Axes::* axis) {
     const int padded = input.padding_before.*axis + input.size.*axis + input.padding_after.*axis;
     return divide_up(padded - product.reach().*axis, product.stride.*axis);
   };

@@ -38,7 +38,7 @@ constexpr std::array<Axes, 6> kPatches{{{1, 1, 1}, {1, 1, 2}, {1, 2, 1}, {2, 1, 
 
 /// Each of `configs` with each of `values` for one member.
 template <typename T>
-std::vector<Config> vary(const std::vector<Config>& configs, T Config::*member, const std::set<T>& values) {
+std::vector<Config> vary(const std::vector<Config>& configs, T Config::* member, const std::set<T>& values) {
   std::vector<Config> varied;
   for (const Config& config : configs) {
     for (const T& value : values) varied.emplace_back(config).*member = value;
@@ -176,7 +176,7 @@ std::vector<Config> list_tilings(const Workload& workload) {
   // Variants that differ only in the number of teams or the shape of the box run much alike.
   tilings.clear();
   for (const auto& [config, cycles] : estimates) {
-    if (std::ranges::find(tilings, traits_of(config), traits_of) == tilings.end()) tilings.push_back(config);
+    if (!std::ranges::contains(tilings, traits_of(config), traits_of)) tilings.push_back(config);
   }
   return tilings;
 }

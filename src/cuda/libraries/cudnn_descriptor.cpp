@@ -74,7 +74,7 @@ void Descriptor::set(Name name, const CudnnGraph::Setting& setting) {
 
 void Descriptor::set(Name name, const std::vector<Descriptor>& descriptors) {
   set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(descriptors), raw_descriptors(descriptors).data());
-  parts_.insert(parts_.end(), descriptors.begin(), descriptors.end());
+  parts_.append_range(descriptors);
 }
 
 bool Descriptor::finalize() {

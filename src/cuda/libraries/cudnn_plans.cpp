@@ -47,8 +47,8 @@ bool is_allowed(const Descriptor& configuration, const CudnnEngines& allowed) {
       notes_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   const auto behaviors =
       notes_of(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  const auto is = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(numerics, note) > 0; };
-  const bool compiles = std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+  const auto is = [&](cudnnBackendNumericalNote_t note) { return std::ranges::contains(numerics, note); };
+  const bool compiles = std::ranges::contains(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   return !is(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) && !is(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
          !is(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && !is(CUDNN_NUMERICAL_NOTE_FFT) &&
          (allowed.tensor_cores || !is(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)) &&

@@ -96,7 +96,7 @@ std::optional<Call> bind_product(const Operand& left, const Operand& right, DTyp
   std::ranges::sort(axes, {}, &Axis::size);
   Gemm gemm{dtype, uses_tf32, 1, rows.size, columns, depth, *left_layout, *right_layout, {false, columns}, ending};
   // From here on the axes' strides are in bytes.
-  const auto place = [&](MatrixLayout& layout, int64_t Axis::*stride, DType type, int64_t offset_bytes) {
+  const auto place = [&](MatrixLayout& layout, int64_t Axis::* stride, DType type, int64_t offset_bytes) {
     layout.batch_stride = axes.back().*stride;
     layout.alignment = std::gcd(kAlignment, offset_bytes);
     for (Axis& axis : axes) layout.alignment = std::gcd(layout.alignment, axis.*stride *= byte_size(type));

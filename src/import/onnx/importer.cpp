@@ -226,7 +226,7 @@ class Importer {
   }
 
   Bound inline_function(const FunctionProto& function, Call::Parts call, const Origin& origin, const Scope& caller) {
-    if (std::ranges::count(caller.calls, &function) > 0) fail("the function calls itself");
+    if (std::ranges::contains(caller.calls, &function)) fail("the function calls itself");
     if (caller.depth >= kDeepestNesting) fail("functions nest more than {} deep", kDeepestNesting);
     if (call.inputs.size() > function.inputs.size()) fail("it has {} inputs, which is too many", call.inputs.size());
     Scope scope{caller.graph,
@@ -237,7 +237,7 @@ class Importer {
                 caller.depth + 1,
                 caller.calls};
     scope.calls.push_back(&function);
-    scope.arguments.insert(scope.arguments.end(), function.defaults.begin(), function.defaults.end());
+    scope.arguments.append_range(function.defaults);
     call.inputs.resize(function.inputs.size());
     for (size_t index = 0; index < call.inputs.size(); ++index)
       scope.names[function.inputs[index]] = call.inputs[index];

@@ -76,7 +76,7 @@ void check_opset(std::string_view name, int64_t opset) {
                                                   "Unsqueeze",
                                                   "Where"};
   if (opset < kOldestOpset) fail("there is no opset {}", opset);
-  if (opset > kNewestOpset && std::ranges::count(kSettled, name) == 0) {
+  if (opset > kNewestOpset && !std::ranges::contains(kSettled, name)) {
     fail("opset {} may have changed the operator. Export the model with opset {} or older, or update tensorkiln", opset,
          kNewestOpset);
   }

@@ -153,10 +153,11 @@ Values import_group_query_attention(Call& call) {
   if (call.integer("smooth_softmax", 0) > 0) fail("smooth_softmax is not supported");
   Graph& graph = call.graph();
   const int64_t count = call.integer("num_heads"), shared = call.integer("kv_num_heads");
-  Values parts = call.has_input(Key)
-                     ? Values{split_heads(call.input(Query), count), split_heads(call.input(Key), shared),
-                              split_heads(call.input(Contents), shared)}
-                     : split(split_heads(call.input(Query), count + 2 * shared), 2, {count, shared, shared});
+  Values parts =
+      call.has_input(Key)
+          ? Values{split_heads(call.input(Query), count), split_heads(call.input(Key), shared),
+                   split_heads(call.input(Contents), shared)}
+          : split(split_heads(call.input(Query), (Size(shared) * 2 + count).constant()), 2, {count, shared, shared});
   const Size tokens = parts[0].size(1), total = size_input(call, Total, "total length");
   const Value ends = reshape(cast(call.input(LastKeys), DType::I64), {parts[0].size(0), 1}) + 1;
   // A first prompt starts at 0, and is padded at its end.

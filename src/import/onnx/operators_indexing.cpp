@@ -60,7 +60,7 @@ Value import_reverse_sequence(Call& call) {
 }
 
 /// How often each of the `grams` [count, size] occurs in each row, with its tokens from 1 to `farthest` apart.
-Value count_grams(Value rows, Value grams, int64_t farthest) {
+Value count_grams(Value rows, Value grams, const Size& farthest) {
   Graph& graph = rows.graph();
   const Value length = size_scalar(graph, rows.size(1));
   const Value offsets = unsqueeze(iota(graph, farthest) + 1, {1}) * iota(graph, grams.size(1));
@@ -81,16 +81,16 @@ Value import_tf_idf(Call& call) {
   starts.push_back(pool.count().constant());
   Values counts;
   for (int64_t size = 1; size < std::ssize(starts); ++size) {
-    const int64_t length = starts[size] - starts[size - 1], skips = call.integer("max_skip_count");
+    const int64_t length = (Size(starts[size]) - starts[size - 1]).constant(), skips = call.integer("max_skip_count");
     const Value grams = reshape(slice_axis(pool, 0, starts[size - 1], length), {length / size, size});
     const int64_t least = call.integer("min_gram_length"), most = call.integer("max_gram_length");
-    counts.push_back(count_grams(rows, grams, size < least || size > most ? 0 : size == 1 ? 1 : skips + 1));
+    counts.push_back(count_grams(rows, grams, size < least || size > most ? 0 : size == 1 ? 1 : Size(skips) + 1));
   }
   Value scores = concat(counts, 1);
   const auto [weighs, saturates] = call.choice<std::pair<bool, bool>>(
       "mode", {{"TF", {false, false}}, {"IDF", {true, true}}, {"TFIDF", {true, false}}});
   const Integers columns = call.integers("ngram_indexes");
-  const Size width = columns.empty() ? 0 : std::ranges::max(columns) + 1;
+  const Size width = columns.empty() ? 0 : Size(std::ranges::max(columns)) + 1;
   const Value zeros = expand(scalar(graph, 0, DType::F32), {width, rows.size(0)});
   scores = transpose(scatter(zeros, listed("ngram_indexes"), transpose(scores, {1, 0}), Op::Add), {1, 0});
   if (saturates) scores = minimum(scores, 1);

@@ -113,10 +113,7 @@ Values import_gru(Call& call) {
 
 constexpr Operator kOperators[] = {
     {"GRU", import_gru},
-    {"LSTM",
-     [](Call& call) {
-       return import_recurrent(call, Cell::Lstm, {"sigmoid", "tanh", "tanh"});
-     }},
+    {"LSTM", [](Call& call) { return import_recurrent(call, Cell::Lstm, {"sigmoid", "tanh", "tanh"}); }},
     {"RNN", [](Call& call) { return import_recurrent(call, Cell::Tanh, {"tanh"}); }},
 };
 

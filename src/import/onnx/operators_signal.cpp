@@ -62,16 +62,10 @@ Value import_mel_weight_matrix(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"BlackmanWindow",
-     [](Call& call) {
-       return window(call, {0.42, 0.5, 0.08});
-     }},
+    {"BlackmanWindow", [](Call& call) { return window(call, {0.42, 0.5, 0.08}); }},
     {"DFT", import_dft},
     {"HammingWindow", import_hamming_window},
-    {"HannWindow",
-     [](Call& call) {
-       return window(call, {0.5, 0.5});
-     }},
+    {"HannWindow", [](Call& call) { return window(call, {0.5, 0.5}); }},
     {"MelWeightMatrix", import_mel_weight_matrix},
     {"STFT", import_stft},
 };

@@ -5,7 +5,7 @@
 namespace kiln::onnx {
 
 void collect_reads(const NodeProto& node, Names& reads) {
-  reads.insert(reads.end(), node.inputs.begin(), node.inputs.end());
+  reads.append_range(node.inputs);
   for (const GraphProto* subgraph : subgraphs_of(node)) {
     for (const NodeProto& inner : subgraph->nodes) collect_reads(inner, reads);
     for (const ValueInfoProto& output : subgraph->outputs) reads.push_back(output.name);

@@ -106,7 +106,7 @@ void Form::flatten(Graph& graph, const Binding& binding, Values& tensors) const 
   } else if (is_absent(element)) {
     for (const Type& type : types_) tensors.push_back(expand(scalar(graph, 0, type.dtype), type.shape));
   } else if (sequence != nullptr) {
-    tensors.insert(tensors.end(), sequence->items.begin(), sequence->items.end());
+    tensors.append_range(sequence->items);
   } else {
     tensors.push_back(std::get<Value>(element));
   }
@@ -160,7 +160,7 @@ class Passage {
   Bound restore(std::span<const Value> tensors) const {
     Bound bindings;
     for (const Form& form : forms_) bindings.push_back(form.restore(tensors));
-    bindings.insert(bindings.end(), tensors.begin(), tensors.end());
+    bindings.append_range(tensors);
     return bindings;
   }
 

@@ -74,7 +74,7 @@ Call::Call(Graph& graph, Weights& weights, const Operation& operation, std::stri
 
 Call::Argument Call::argument(std::string_view name) const {
   for (const Argument& each : arguments_) {
-    if (std::ranges::count(each.spellings, name) > 0) return each;
+    if (std::ranges::contains(each.spellings, name)) return each;
   }
   return {{name}};
 }

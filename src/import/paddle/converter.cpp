@@ -78,7 +78,7 @@ class Converter {
   void add_output(const Port& output) {
     result_.blockers.attempt(format("output \"{}\"", output.name), [&] {
       const Value value = top_.at(output.variable);
-      if (std::ranges::count(top_.graph.outputs(), output.name, &Graph::Output::name) > 0) return;
+      if (std::ranges::contains(top_.graph.outputs(), output.name, &Graph::Output::name)) return;
       const std::optional<DType> declared = declaration_of(program_, output.variable).dtype;
       if (!declared) fail("only dense tensors of real numbers can be outputs");
       result_.blockers.declare_output(output.name, *declared);

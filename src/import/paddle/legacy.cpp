@@ -107,7 +107,7 @@ Operation parse_operation(std::string_view bytes) {
   for (const std::string_view slot : find_fields(bytes, 2)) {
     const auto [name, variables] = parse_slot(slot);
     // These serve training. In inference they are statistics written back unchanged, or scratch space.
-    if (std::ranges::count(kTrainingResults, name) > 0) continue;
+    if (std::ranges::contains(kTrainingResults, name)) continue;
     const bool is_main = name == "Out" || name == "out" || name == "Output" || name == "Y" || name == "Result";
     results.insert(is_main ? results.begin() : results.end(), variables.begin(), variables.end());
   }

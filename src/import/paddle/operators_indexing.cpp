@@ -20,7 +20,7 @@ Value slice_as_asked(Call& call, Value x) {
   }
   for (size_t index = 0; index < axes.size(); ++index) {
     constexpr int64_t kOpen = std::numeric_limits<int64_t>::max();
-    const bool is_picked = std::ranges::count(picked, axes[index]) > 0;
+    const bool is_picked = std::ranges::contains(picked, axes[index]);
     if (is_picked && !known_sizes(starts[index])) {
       x = gather(x, starts[index], axes[index]);
       continue;
@@ -153,9 +153,7 @@ constexpr Operator kOperators[] = {
     {"index_sample", "X Index", [](Call& call) { return gather_elements(call.operand(), call.operand("Index"), 1); }},
     {"masked_select", "X Mask", import_masked_select},
     {"nonzero where_index", "X=Condition",
-     [](Call& call) {
-       return transpose(nonzero_coordinates(call.operand()), {1, 0});
-     }},
+     [](Call& call) { return transpose(nonzero_coordinates(call.operand()), {1, 0}); }},
     {"one_hot one_hot_v2", "X depth=depth_tensor", import_one_hot},
     {"put_along_axis", "Input Index Value; axis=Axis reduce=Reduce include_self=Include_self", import_put_along_axis},
     {"scatter", "X Ids Updates", import_scatter},

@@ -188,7 +188,7 @@ class Reader {
     Names used;
     for (const json& operand : list_at(source, "I")) {
       const Names& variables = operation.operands.emplace_back(Slot{{}, use(operand)}).variables;
-      used.insert(used.end(), variables.begin(), variables.end());
+      used.append_range(variables);
     }
     for (const json& attribute : list_at(source, "A")) {
       operation.attributes[attribute.at("N").get<std::string>()] = parse_setting(attribute.at("AT"));
@@ -218,11 +218,11 @@ class Reader {
       Names& variables = define(result);
       if (operation.results.empty()) {
         operation.name = format("%{}", integer_of(result.at("%")));
-        if (is_in_place && std::ranges::count(kSpareTheirOperand, operation.type) == 0) {
+        if (is_in_place && !std::ranges::contains(kSpareTheirOperand, operation.type)) {
           variables = operation.operands.at(operation.type == "assign_out" ? 1 : 0).variables;
         }
       }
-      operation.results.insert(operation.results.end(), variables.begin(), variables.end());
+      operation.results.append_range(variables);
     }
   }
 

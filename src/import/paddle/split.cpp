@@ -132,7 +132,7 @@ class Splitter {
         if (assigners.contains(variable)) node.inputs.push_back(assigners[variable]);
       }
       for (const std::string& variable : access.assigned) {
-        node.inputs.insert(node.inputs.end(), readers[variable].begin(), readers[variable].end());
+        node.inputs.append_range(readers[variable]);
         readers[variable] = {nodes.size()};
         assigners[variable] = nodes.size();
       }

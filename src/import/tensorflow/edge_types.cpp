@@ -21,7 +21,7 @@ int64_t declared_type(Edge edge) {
   for (const std::string_view list : {kOutputTypes, {"Tout"}, {"T"}}) {
     if (const int64_t type = listed_type(node, list, edge.index)) return type;
   }
-  if (node.op.find("TensorList") != std::string_view::npos) {
+  if (node.op.contains("TensorList")) {
     static const std::set<std::string_view> kReaders{"TensorListConcatV2", "TensorListGather", "TensorListGetItem",
                                                      "TensorListLength", "TensorListStack"};
     return kReaders.contains(node.op) || edge.index > 0 ? node.number("element_dtype", kType).value_or(0)
@@ -36,7 +36,7 @@ int64_t demanded_type(const NodeDef& reader, size_t input) {
       "Concat", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "Fill", "OneHot", "ScatterNd", "Select", "SelectV2",
       "Split"};
   const Operators elementwise = elementwise_operators();
-  const bool is_uniform = std::ranges::count(elementwise, reader.op, &Operator::name) > 0;
+  const bool is_uniform = std::ranges::contains(elementwise, reader.op, &Operator::name);
   if (!is_uniform && !reader.op.ends_with("MatMul") && input > 0) return 0;
   if (kLedByOthers.contains(reader.op) && input == 0) return 0;
   for (const std::string_view attribute : {"SrcT", "Tparams", "T"}) {

@@ -20,8 +20,8 @@ Value with_declared_items(const Call& call, Value list, size_t shape_input) {
   if (!is_blank(list) || call.input(shape_input).rank() == 0) return list;
   const Shape item = sizes_in(call.input(shape_input), "shape of the items");
   const DType dtype = call.dtype("element_dtype");
-  return std::ranges::count(item, -1) > 0 ? list
-                                          : with_items_of(list, {is_narrow_float(dtype) ? DType::F32 : dtype, item});
+  return std::ranges::contains(item, -1) ? list
+                                         : with_items_of(list, {is_narrow_float(dtype) ? DType::F32 : dtype, item});
 }
 
 Value readable(const Call& call, size_t shape_input) {

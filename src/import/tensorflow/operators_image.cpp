@@ -15,7 +15,7 @@ using Relation = Requirement::Relation;
 /// An input with its channels last.
 Value image_input(const Call& call, size_t index) {
   const Value x = call.input(index);
-  const int rank = call.op().find("3D") == std::string_view::npos ? 4 : 5;
+  const int rank = call.op().contains("3D") ? 5 : 4;
   if (x.rank() != rank) fail("the image must have rank {}, not {}", rank, x.type());
   return call.has_channels_first() ? channels_last(x) : x;
 }

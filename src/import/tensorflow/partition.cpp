@@ -35,8 +35,8 @@ Model prepare(std::string_view graph_def, const PartitionOptions& options) {
 /// A node of a function that runs for its own sake, which a control edge shows.
 bool is_effect(Site site) {
   const Body& body = site.frame->body;
-  const auto waits = [&](const NodeDef& other) { return std::ranges::count(other.controls, site.node->name) > 0; };
-  return std::ranges::count(body.effects, site.node->name) > 0 || std::ranges::any_of(body.nodes, waits);
+  const auto waits = [&](const NodeDef& other) { return std::ranges::contains(other.controls, site.node->name); };
+  return std::ranges::contains(body.effects, site.node->name) || std::ranges::any_of(body.nodes, waits);
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ std::string_view choose_graph(std::string_view saved_model, const std::vector<st
   std::vector<std::string> offered;
   for (const std::string_view graph : graphs) {
     const Names tags = find_fields(field_or_empty(graph, 1), 4);
-    const bool is_default = graphs.size() == 1 || std::ranges::count(tags, "serve") > 0;
+    const bool is_default = graphs.size() == 1 || std::ranges::contains(tags, "serve");
     if (wanted.empty() ? is_default : std::ranges::is_permutation(tags, Names(wanted.begin(), wanted.end())))
       return graph;
     offered.push_back(bracketed(tags));

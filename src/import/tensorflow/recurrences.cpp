@@ -58,7 +58,7 @@ struct Affine {
   Value on_hidden;
   Value bias;  ///< One row.
 };
-constexpr Value Affine::*kTerms[] = {&Affine::on_input, &Affine::on_hidden, &Affine::bias};
+constexpr Value Affine::* kTerms[] = {&Affine::on_input, &Affine::on_hidden, &Affine::bias};
 
 class Recognizer {
  public:
@@ -201,7 +201,7 @@ class Recognizer {
   }
 
   /// One term of all the gates, side by side.
-  Value joined(Value Affine::*term, const Size& rows) const {
+  Value joined(Value Affine::* term, const Size& rows) const {
     Values parts;
     for (const Affine& gate : gates_)
       parts.push_back(gate.*term ? gate.*term : expand(scalar(outer_, 0, DType::F32), {rows, fresh_.size(1)}));
@@ -229,7 +229,7 @@ class Recognizer {
   /// With a mask, the steps that count are first moved to the front of each sequence.
   void emit() {
     const Size units = fresh_.size(1), inputs = sequence_.size(2);
-    const auto weights = [&](Value Affine::*term, const Size& rows) {
+    const auto weights = [&](Value Affine::* term, const Size& rows) {
       return unsqueeze(transpose(joined(term, rows), {1, 0}), {0});
     };
     RecurrentLayer layer{

@@ -85,7 +85,7 @@ class Rewriter {
       const std::string_view input = open.back().substr(open.back().starts_with('^') ? 1 : 0);
       open.pop_back();
       if (const auto found = unwritten.extract(input.substr(0, input.find(':')))) {
-        open.insert(open.end(), found.mapped()->inputs.begin(), found.mapped()->inputs.end());
+        open.append_range(found.mapped()->inputs);
       }
     }
     std::string message;
@@ -112,7 +112,7 @@ class Rewriter {
       const std::optional<size_t> owner = partition_.segment_of(node);
       names.insert(format("^{}", owner ? partition_.segments()[*owner].name : topology_.nodes[node]->name));
     }
-    inputs.insert(inputs.end(), names.begin(), names.end());
+    inputs.append_range(names);
   }
 
   void keep(size_t position) {

@@ -49,7 +49,7 @@ void settle_switches(Model& model, const Names& outputs, const Names& fed) {
     }
     is_dead[position] =
         live.size() < inputs.size() || std::ranges::any_of(controls, [&](size_t other) { return is_dead[other]; });
-    if (is_dead[position] || std::ranges::count(fed, node.name) > 0) continue;
+    if (is_dead[position] || std::ranges::contains(fed, node.name)) continue;
     if (node.op == "Switch" && inputs.size() == 2 && truths[inputs[1].node]) {
       taken[position] = *truths[inputs[1].node] ? 1 : 0;
       become_identity();

@@ -107,11 +107,11 @@ Values Translator::translate_branches(Site site, Value selector) {
   const Branches branches = branches_of(site, selector);
   const Integers types = types_in(*site.node, "Tout");
   Indices all(types.size());
-  std::iota(all.begin(), all.end(), 0);
+  std::ranges::iota(all, 0);
 
   // A list that one branch leaves blank takes the items that another gives it.
   std::map<size_t, Type> items;
-  for (const auto& [condition, frame] : std::ranges::count(types, kVariantType) > 0 ? branches : Branches()) {
+  for (const auto& [condition, frame] : std::ranges::contains(types, kVariantType) ? branches : Branches()) {
     const std::shared_ptr<Graph> trial = open_subgraph(graph(), 'p');
     const Values results = call(*frame, *trial, {}, {}, all);
     for (const size_t index : all) {

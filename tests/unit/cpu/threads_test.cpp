@@ -64,7 +64,9 @@ TEST(CpuThreads, FailureReachesTheCaller) {
 
 TEST(CpuThreads, ScopeRestoresTheCount) {
   const int before = thread_count();
-  { const ThreadScope scope(before + 1); }
+  {
+    const ThreadScope scope(before + 1);
+  }
   EXPECT_EQ(thread_count(), before);
 }
 
