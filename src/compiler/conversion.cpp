@@ -1,5 +1,7 @@
 #include "compiler/conversion.h"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace kiln {
@@ -9,10 +11,18 @@ template <typename From, typename To>
 constexpr bool kConverts =
     std::is_integral_v<From> ? std::is_integral_v<To> : !std::is_integral_v<To> && sizeof(From) < sizeof(To);
 
+template <typename T>
+T read(const T& element) {
+  return element;
+}
+
+bool read(const bool& element) { return reinterpret_cast<const uint8_t&>(element) != 0; }
+
 template <typename From, typename To>
 bool convert(std::span<const From> from, To* to) {
   bool fits = true;
-  for (const From value : from) {
+  for (const From& element : from) {
+    const From value = read(element);
     const To converted = *to++ = static_cast<To>(+value);
     if constexpr (std::is_integral_v<To>) fits &= std::cmp_equal(+value, +converted);
   }
@@ -24,6 +34,11 @@ bool convert(std::span<const From> from, To* to) {
 bool converts_implicitly(DType from, DType to) {
   return dispatch(
       from, [&]<typename From>(From) { return dispatch(to, []<typename To>(To) { return kConverts<From, To>; }); });
+}
+
+bool has_odd_booleans(const Tensor& tensor) {
+  const std::span bytes(static_cast<const uint8_t*>(tensor.data()), tensor.count());
+  return std::ranges::fold_left(bytes, uint8_t{0}, std::bit_or<uint8_t>()) > 1;
 }
 
 bool convert_exactly(const Tensor& from, const Tensor& to) {

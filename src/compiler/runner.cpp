@@ -132,7 +132,8 @@ Buffer Runner::input_buffer(size_t index, Execution& execution) {
   const Port& port = signature_.inputs()[index];
   const Argument& argument = *inputs_[index];
   check_memory(argument, port, "input");
-  if (argument.dtype == port.type.dtype) return {argument.data, argument.device};
+  const bool is_odd = argument.dtype == DType::Bool && !is_on_gpu(argument) && has_odd_booleans(argument.borrow());
+  if (argument.dtype == port.type.dtype && !is_odd) return {argument.data, argument.device};
   if (is_on_gpu(argument) || !converts_implicitly(argument.dtype, port.type.dtype)) {
     fail("input \"{}\" holds {}, but the model takes {}. Convert it first", port.name, argument.dtype, port.type.dtype);
   }
@@ -170,7 +171,7 @@ const Runner::Prepared& Runner::prepare(const Request& request) {
     const Port& port = signature_.inputs()[index];
     if (inputs_[index] == nullptr) fail("input \"{}\" is missing. The model takes it as {}", port.name, port.type);
     key_.push_back(std::ssize(inputs_[index]->shape));
-    key_.insert(key_.end(), inputs_[index]->shape.begin(), inputs_[index]->shape.end());
+    key_.append_range(inputs_[index]->shape);
   }
   const Bindings read = signature_.reader() != nullptr ? read_sizes(request.stream) : Bindings();
   for (const auto& [symbol, value] : read) key_.push_back(value.low);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "compiler/conversion.h"
 #include "compiler/precision_plan.h"
 #include "compiler/trial.h"
 #include "eval/interpreter.h"
@@ -56,8 +57,13 @@ std::vector<Tensor> interpret(const Graph& graph, const Sample& sample) {
   std::vector<Tensor> inputs;
   std::vector<Integers> shapes;
   for (const Value input : graph.inputs()) {
-    inputs.push_back(converted(sample.at(graph.input_name(inputs.size())), input.dtype()));
-    shapes.push_back(inputs.back().shape());
+    const Tensor& given = sample.at(graph.input_name(inputs.size()));
+    shapes.push_back(given.shape());
+    if (given.dtype() == input.dtype() && given.dtype() != DType::Bool) {
+      inputs.push_back(given);
+    } else {
+      convert_exactly(given, inputs.emplace_back(input.dtype(), given.shape()));
+    }
   }
   Bindings sizes = Signature(graph).bind(shapes);
   return evaluate(graph, inputs, sizes);
