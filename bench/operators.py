@@ -77,8 +77,10 @@ def pytorch(case: Case, device: str) -> Callable[[], object]:
 def agree(case: Case, ours: list[Any], expected: list[Any]) -> bool:
     if case.operator.startswith("Random"):
         return bool(ours[0].shape == expected[0].shape)
-    pairs = zip(ours, expected, strict=True)
-    return all(np.array_equal(got, wanted) or relative_error(got, wanted) <= FP32_BOUND for got, wanted in pairs)
+    return all(
+        np.array_equal(got, wanted) or (wanted.dtype.kind == "f" and relative_error(got, wanted) <= FP32_BOUND)
+        for got, wanted in zip(ours, expected, strict=True)
+    )
 
 
 def measure(name: str, case: Case, arguments: argparse.Namespace) -> Result:

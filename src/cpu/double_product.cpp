@@ -8,13 +8,13 @@
 namespace kiln::cpu {
 namespace {
 
-/// A job copies one band of the right operand's columns, and takes a block of rows through it.
+/// A job copies one band of the right operand's columns, a slab at a time, and takes a block of rows through it.
 struct BoundDoubleProduct {
   const MultiplyKernels& kernels;
   BoundArray left, right, result;  ///< Each is [matrices..., rows, columns], with the result's matrices.
 
   void operator()(const Frame& frame) const {
-    constexpr int64_t kBlockRows = 256;
+    constexpr int64_t kBlockRows = 256, kSlabDepth = 512;
     const std::span batch = std::span(result.shape).first(result.shape.size() - 2);
     const int64_t rows = result.shape.end()[-2], columns = result.shape.back(), depth = left.shape.back();
     const int64_t width = kernels.double_band, bands = ceil_divide(columns, width),
@@ -27,12 +27,15 @@ struct BoundDoubleProduct {
         return array.data<double>(frame) + offset_at(job / bands / blocks, batch, array.strides) +
                top * array.strides.end()[-2] + side * array.strides.back();
       };
-      auto* band = workspace.reserve<double>((depth + height) * width);
-      double* sums = band + depth * width;
-      if (used < width) std::fill(band, sums, 0);
-      BlockCopy{sizeof(double), depth, used, width, 1, right.strides.end()[-2], right.strides.back()}(
-          band, corner(right, 0, column));
-      kernels.multiply_doubles(height, depth, corner(left, row, 0), left.strides.end()[-2], band, sums);
+      auto* sums = workspace.reserve<double>((height + kSlabDepth) * width);
+      double* band = sums + height * width;
+      std::fill_n(sums, (height + (used < width ? std::min(depth, kSlabDepth) : 0)) * width, 0);
+      for (int64_t first = 0; first < depth; first += kSlabDepth) {
+        const int64_t slab = std::min(kSlabDepth, depth - first);
+        BlockCopy{sizeof(double), slab, used, width, 1, right.strides.end()[-2], right.strides.back()}(
+            band, corner(right, first, column));
+        kernels.multiply_doubles(height, slab, corner(left, row, first), left.strides.end()[-2], band, sums);
+      }
       BlockCopy{sizeof(double), height, used, columns, 1, width, 1}(corner(result, row, column), sums);
     });
   }

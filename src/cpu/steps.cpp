@@ -77,12 +77,10 @@ void add_multiplication(Builder& builder, const Node& node) {
   }
   if (settings.isa == Isa::Portable || node.op() == Op::ConvTranspose) return add_onednn(builder, node, DType::F32);
   const Value right = node.input(1);
-  if (!builder.is_constant(right) || (node.op() == Op::MatMul && right.rank() > 2)) {
-    const bool has_fixed_taps =
-        node.op() == Op::MatMul || is_static(std::span(right.shape()).subspan(1, right.rank() - 2));
-    return has_fixed_taps ? add_unpacked_product(builder, node) : add_onednn(builder, node, DType::F32);
-  }
   if (has_narrow_groups(node, settings.isa)) return add_window(builder, node);
+  if (!builder.is_constant(right) || (node.op() == Op::MatMul && right.rank() > 2)) {
+    return add_unpacked_product(builder, node);
+  }
   if (suits_winograd(node, settings)) return add_winograd(builder, node);
   add_product(builder, node, DType::F32);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "cpu/epilogue.h"
 #include "cpu/simd/multiply.h"
@@ -21,7 +22,7 @@ struct Axis {
 struct BoundWindow {
   SlideKernel kernel;
   BoundArray image;
-  const float* filter;  ///< [taps..., group width, channels].
+  std::optional<BoundArray> filter;  ///< [taps..., group width, channels].
   int64_t group_width;
   BoundEpilogue epilogue;
   std::array<Axis, 3> axes;  ///< With leading axes of size 1 where the image has fewer.
@@ -51,7 +52,7 @@ struct BoundWindow {
       for (int64_t y = top; y < top + down.taps * down.dilation; y += down.dilation, tap += across.taps) {
         if (z < 0 || z >= deep.input || y < 0 || y >= down.input) continue;
         lines[count++] = {sample + (z * down.input + y) * across.input * channels,
-                          filter != nullptr ? filter + tap * group_width * channels : nullptr};
+                          filter ? filter->data<float>(frame) + tap * group_width * channels : nullptr};
       }
     }
     constexpr int64_t kCachedElements = 128 << 10;
@@ -69,10 +70,25 @@ struct BoundWindow {
   }
 };
 
+/// With the result's channels last.
+Array filter_by_tap(Builder& builder, Value filter) {
+  const int64_t channels = filter.size(0).constant(), taps = filter.count().constant() / channels;
+  if (builder.is_constant(filter)) {
+    return builder.hold(transposed(builder.constant(filter, DType::F32).reshaped({channels, taps}), Integers{1, 0}));
+  }
+  const Array given = builder.dense(filter, DType::F32), turned = builder.temporary(DType::F32, {taps, channels});
+  builder.add(filter.count(), [=](const Bindings& sizes) -> Task {
+    return [=, from = given.at(sizes), to = turned.at(sizes)](const Frame& frame) {
+      BlockCopy{sizeof(float), taps, channels, channels, 1, 1, taps}(to.data(frame), from.data(frame));
+    };
+  });
+  return turned;
+}
+
 }  // namespace
 
 bool has_narrow_groups(const Node& node, Isa isa) {
-  if (node.op() != Op::Conv) return false;
+  if (node.op() != Op::Conv || !is_static(node.input(1).shape())) return false;
   const int64_t groups = node.attributes().integer("groups"), width = node.input(1).size(-1).constant();
   return groups > 1 && node.input(1).size(0) == groups * width && multiply_kernels(isa).lanes % width == 0;
 }
@@ -83,11 +99,7 @@ void add_window(Builder& builder, const Node& node) {
   const Integers extent = is_pool ? node.attributes().integers("extent")
                                   : evaluate(std::span(node.input(1).shape()).subspan(1, window.rank()));
   const int64_t group_width = is_pool ? 1 : node.input(1).size(-1).constant();
-  Tensor filter;
-  if (!is_pool) {
-    const Tensor given = builder.constant(node.input(1), DType::F32);
-    filter = transposed(given.reshaped({given.shape().front(), element_count(extent), group_width}), Integers{1, 2, 0});
-  }
+  const std::optional<Array> filter = is_pool ? std::nullopt : std::optional(filter_by_tap(builder, node.input(1)));
   const SlideKernel kernel =
       slide_kernel(builder.settings().isa, {is_pool ? node.attributes().op("combine") : Op::Multiply, group_width,
                                             extent.back(), window.strides.back(), window.dilations.back()});
@@ -95,7 +107,8 @@ void add_window(Builder& builder, const Node& node) {
   const Epilogue epilogue(builder, node);
   builder.set_method("window");
   builder.add(node.output().count(), [=, &node](const Bindings& sizes) {
-    BoundWindow bound{kernel, image.at(sizes), filter.data<float>(), group_width, epilogue.at(sizes)};
+    BoundWindow bound{kernel, image.at(sizes), filter.transform([&](const Array& array) { return array.at(sizes); }),
+                      group_width, epilogue.at(sizes)};
     for (int axis = 0; axis < window.rank(); ++axis) {
       bound.axes[axis + 3 - window.rank()] = {
           bound.image.shape[axis + 1], node.output().size(axis + 1).evaluate(sizes), extent[axis], window.strides[axis],

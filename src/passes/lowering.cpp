@@ -42,10 +42,14 @@ void specialize(Graph& graph, const Target& target) {
     rewrite(graph, "products",
             {with_target(conv_to_product), with_target(conv_transpose_to_conv), with_target(fold_strides),
              with_target(fold_taps), with_target(outer_product_to_multiply), with_target(pad_depth)});
-  } else {
+  }
+  if (target.vectorises_channels) {
     rewrite(graph, "windows", {with_target(conv_transpose_to_conv), with_target(window_to_slices)});
   }
   lower_quantization(graph, target);
+  if (target.vectorises_channels) {
+    rewrite(graph, "thin-products", {with_target(repeat_channels), with_target(thin_product_to_sum)});
+  }
   fold_norms_into_products(graph, target);
   rewrite(graph, "split-norms", {with_target(split_long_normalize)});
   inline_composites(graph, target);

@@ -39,6 +39,7 @@ struct Convolution {
     return std::ranges::equal(taps, window.dilations,
                               [](int64_t count, int64_t step) { return count == 1 || step == 1; });
   }
+  bool skips_cells() const { return !std::ranges::equal(window.strides, taps, std::less_equal()); }
   bool tiles() const {
     const Shape none(taps.size(), 0);
     return taps == window.strides && has_adjacent_taps() && window.before == none && window.after == none;
@@ -125,7 +126,7 @@ Value convolve_blocks(const Convolution& convolution) {
 /// Moves an axis to just before the last, and merges the two.
 Value merge_into_channels(Value x, int axis) {
   Integers permutation(x.rank());
-  std::iota(permutation.begin(), permutation.end(), 0);
+  std::ranges::iota(permutation, 0);
   std::rotate(permutation.begin() + axis, permutation.begin() + axis + 1, permutation.end() - 1);
   Shape shape = x.shape();
   shape.back() = shape.back() * shape[axis];
@@ -147,9 +148,10 @@ std::optional<Value> conv_to_product(const Node& node, const Target& target) {
   return convolve_blocks(*convolution);
 }
 
-std::optional<Value> conv_transpose_to_conv(const Node& node, const Target& /*target*/) {
+std::optional<Value> conv_transpose_to_conv(const Node& node, const Target& target) {
   const std::optional<Convolution> convolution = Convolution::match(node, Op::ConvTranspose);
   if (!convolution || !convolution->has_adjacent_taps()) return std::nullopt;
+  if (target.vectorises_channels && convolution->skips_cells()) return std::nullopt;  // Most taps would be zeros.
   auto [x, filter, window, taps, positions, channels] = *convolution;
   // Cell r of block j is the sum over q of x[j - q] * filter[q * stride + r].
   const Integers ones(taps.size(), 1);
@@ -187,8 +189,7 @@ std::optional<Value> conv_transpose_to_conv(const Node& node, const Target& /*ta
 std::optional<Value> fold_strides(const Node& node, const Target& target) {
   const std::optional<Convolution> convolution = Convolution::match(node, Op::Conv);
   if (!convolution || !convolution->has_few_channels(target) || convolution->has_unit_strides()) return std::nullopt;
-  const bool skips_cells = !std::ranges::equal(convolution->window.strides, convolution->taps, std::less_equal());
-  if (skips_cells || !convolution->has_adjacent_taps()) return std::nullopt;
+  if (convolution->skips_cells() || !convolution->has_adjacent_taps()) return std::nullopt;
   return convolve_blocks(*convolution);
 }
 
@@ -224,6 +225,15 @@ std::optional<Value> fold_taps(const Node& node, const Target& target) {
 std::optional<Value> outer_product_to_multiply(const Node& node, const Target& /*target*/) {
   if (node.op() != Op::MatMul || node.input(0).size(-1) != 1 || node.input(1).size(-2) != 1) return std::nullopt;
   return node.input(0) * node.input(1);
+}
+
+std::optional<Value> thin_product_to_sum(const Node& node, const Target& /*target*/) {
+  if (node.op() != Op::MatMul || !is_float(node.output().dtype())) return std::nullopt;
+  const Value left = node.input(0), right = node.input(1);
+  if (right.is_constant() || right.size(-1) != 1) return std::nullopt;
+  Shape line = right.shape();
+  std::swap(line.back(), line.end()[-2]);
+  return reshape(reduce(Op::Add, left * reshape(right, line), {node.output().rank() - 1}), node.output().shape());
 }
 
 std::optional<Value> pad_depth(const Node& node, const Target& target) {

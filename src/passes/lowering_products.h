@@ -1,5 +1,5 @@
-// Rewrites that turn convolutions and products into the shapes that matrix units run well. Each costs at most a copy of
-// the operand, into which its layout change, cast and padding fuse. They suit a target that computes indices.
+// Rewrites that turn convolutions and products into the shapes that a target runs well. Each costs at most a copy of
+// the operand. Where the target computes indices, its layout change, cast and padding fuse into that copy.
 #pragma once
 
 #include <optional>
@@ -24,6 +24,9 @@ std::optional<Value> fold_taps(const Node& node, const Target& target);
 
 /// A product of depth one sums nothing.
 std::optional<Value> outer_product_to_multiply(const Node& node, const Target& target);
+
+/// A product with one column that is known only at run time is a sum of products, which needs no packing.
+std::optional<Value> thin_product_to_sum(const Node& node, const Target& target);
 
 /// Pads the summed axis of a large convolution, or product with weights, to the target's multiple.
 std::optional<Value> pad_depth(const Node& node, const Target& target);

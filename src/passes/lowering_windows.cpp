@@ -5,6 +5,7 @@
 #include "eval/elementwise.h"
 #include "eval/strided.h"
 #include "ops/builder.h"
+#include "ops/shapes.h"
 
 namespace kiln {
 namespace {
@@ -53,8 +54,22 @@ Value convolve_slices(const Node& node, const Window& window, const Integers& ta
 
 }  // namespace
 
-std::optional<Value> window_to_slices(const Node& node, const Target& target) {
-  if (!target.vectorises_channels || (node.op() != Op::Pool && node.op() != Op::Conv)) return std::nullopt;
+std::optional<Value> repeat_channels(const Node& node, const Target& /*target*/) {
+  constexpr int64_t kMostRepeats = 15;  // More fill the vectors of a product.
+  if (node.op() != Op::Conv || node.input(1).size(-1) != 1 || !node.output().size(-1).is_constant())
+    return std::nullopt;
+  const int64_t groups = node.attributes().integer("groups"), channels = node.output().size(-1).constant();
+  if (groups == 1 || channels <= groups || channels > groups * kMostRepeats) return std::nullopt;
+  const Value x = node.input(0);
+  Shape apart = x.shape(), merged = x.shape();
+  apart.emplace_back(channels / groups);
+  merged.back() = channels;
+  return conv(reshape(expand(unsqueeze(x, {x.rank()}), apart), merged), node.input(1), Window::from(node.attributes()),
+              channels);
+}
+
+std::optional<Value> window_to_slices(const Node& node, const Target& /*target*/) {
+  if (node.op() != Op::Pool && node.op() != Op::Conv) return std::nullopt;
   const Window window = Window::from(node.attributes());
   const bool is_plane = node.input(0).size(-1) == 1 && node.output().size(-1) == 1;
   if (node.op() == Op::Pool) {

@@ -66,7 +66,7 @@ void multiply_doubles(int64_t rows, int64_t depth, const double* left, int64_t l
   for (; rows >= kRows; rows -= kRows, left += kRows * left_stride, sums += kTile * kDoubleLanes) {
     hn::Vec<decltype(kDoubles)> tile[kTile];
     KILN_UNROLL
-    for (auto& sum : tile) sum = hn::Zero(kDoubles);
+    for (int index = 0; index < kTile; ++index) tile[index] = hn::LoadU(kDoubles, sums + index * kDoubleLanes);
     for (int64_t k = 0; k < depth; ++k) {
       KILN_UNROLL
       for (int index = 0; index < kTile; ++index) {
@@ -120,13 +120,16 @@ void exponentiate(const Scores& given) {
   }
 }
 
-constexpr MultiplyKernels kKernels {
-  .lanes = kLanes, .widest_panel = kMostVectors * kLanes, .double_band = kMostVectors * kDoubleLanes,
-  .multiply = multiply<multiply_add>,
+constexpr MultiplyKernels kKernels{
+    .lanes = kLanes,
+    .widest_panel = kMostVectors * kLanes,
+    .double_band = kMostVectors * kDoubleLanes,
+    .multiply = multiply<multiply_add>,
 #if HWY_TARGET == HWY_AVX3
-  .multiply_bf16 = multiply<multiply_add_pairs>,
+    .multiply_bf16 = multiply<multiply_add_pairs>,
 #endif
-  .multiply_doubles = multiply_doubles<>, .exponentiate = exponentiate,
+    .multiply_doubles = multiply_doubles<>,
+    .exponentiate = exponentiate,
 };
 
 }  // namespace

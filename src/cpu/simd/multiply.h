@@ -45,7 +45,7 @@ struct MultiplyKernels {
   void (*multiply)(const PanelProduct& product);
   /// Each float of both operands stands for two BF16 that are neighbours in the depth. It needs AVX512-BF16.
   void (*multiply_bf16)(const PanelProduct& product);
-  /// Rows of f64 times a band, [depth, double_band], into dense `sums` as wide.
+  /// Adds rows of f64 times a band, [depth, double_band], to dense `sums` as wide.
   void (*multiply_doubles)(int64_t rows, int64_t depth, const double* left, int64_t left_stride, const double* band,
                            double* sums);
   /// Leaves scores that, times their row's share, are softmax(scale * scores + bias).

@@ -175,6 +175,22 @@ TEST_P(Anchors, ProductsOfDoubles) {
   check_layers(GetParam(), "panels", 20, 30, [](Layer& layer) { return multiply_activations(layer, DType::F64); });
 }
 
+TEST_P(Anchors, DeepProductsOfDoubles) {
+  check_layers(GetParam(), "panels", 4, 8, [](Layer& layer) {
+    const int64_t depth = layer.between(500, 1200);
+    const Value left = layer.input({Size::symbol("size"), depth}), right = layer.input({depth, layer.between(2, 40)});
+    return cast(matmul(cast(left, DType::F64), cast(right, DType::F64)), DType::F32);
+  });
+}
+
+TEST_P(Anchors, ProductsWithOneColumn) {
+  check_layers(GetParam(), "simd", 12, 30, [](Layer& layer) {
+    const Size batch = Size::symbol("batch"), depth = Size::symbol("size");
+    const Value left = layer.input({batch, layer.between(1, 40), depth});
+    return matmul(left, layer.one_in(2) ? layer.input({depth, 1}) : layer.input({batch, depth, 1}));
+  });
+}
+
 TEST_P(Anchors, Convolutions) {
   check_layers(GetParam(), "panels", 60, 5, [](Layer& layer) {
     return convolve(layer, conv, layer.one_in(3) ? 3 : 1, layer.between(1, 20), layer.between(1, 40), 3,
@@ -185,6 +201,12 @@ TEST_P(Anchors, Convolutions) {
 TEST_P(Anchors, DepthwiseConvolutions) {
   check_layers(GetParam(), "window", 60, 12,
                [](Layer& layer) { return convolve(layer, conv, layer.between(2, 40), 1, 1, layer.one_in(4) ? 3 : 7); });
+}
+
+TEST_P(Anchors, DepthwiseConvolutionsWithMultipliersOrFiltersThatAreInputs) {
+  check_layers(GetParam(), "window", 20, 8, [](Layer& layer) {
+    return convolve(layer, conv, layer.between(2, 20), 1, layer.between(1, 4), 3, layer.one_in(2));
+  });
 }
 
 TEST_P(Anchors, ConvolutionsWithNarrowGroups) {
