@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from byte_steps import byte_steps
+from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 import tensorkiln
@@ -64,7 +65,9 @@ def test_linear_convolution(save_model, device, precision, window, left, right, 
     engine = tensorkiln.compile(path, device=device, precision=precision)
     for shape in [(2, 64, 9, 11), (1, 64, 3, 4)]:
         x = levels(0, left, *shape)
-        difference = np.abs(engine.run({"x": x})["y"].astype(int) - reference(path, {"x": x}))
+        # Without VNNI, ONNX Runtime's QLinearConv saturates its sums.
+        (wanted,) = ReferenceEvaluator(str(path)).run(None, {"x": x})
+        difference = np.abs(engine.run({"x": x})["y"].astype(int) - wanted)
         # Only a sum that lands within rounding of a tie may differ.
         assert difference.max() <= 1
         assert difference.mean() < (0.002 if precision == "fp32" else 0.05)
@@ -218,6 +221,8 @@ def test_an_operator_of_onnx_runtimes_quantiser(save_model, tmp_path, device, op
         form = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
         quantization.quantize_static(source, path, Reader([inputs]), **form, **options)
     else:
+        # An LSTM always gets signed weights, whose sums ONNX Runtime saturates without VNNI unless they have 7 bits.
+        options["reduce_range"] = op == "DynamicQuantizeLSTM"
         quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8, **options)
     assert op in {node.op_type for node in onnx.load(path).graph.node}
     wanted = reference(path, inputs)
