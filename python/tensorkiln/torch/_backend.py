@@ -63,7 +63,7 @@ def backend(
             "For inference, call model.eval() and run under torch.no_grad()"
         )
         return module.forward
-    return lambda *arguments: _Recomputed.apply(forward, module, differentiable, *arguments)  # type: ignore[no-untyped-call]
+    return lambda *arguments: _Recomputed.apply(forward, module, differentiable, *arguments)
 
 
 def _without_gradient(value: Any, context: TracingContext) -> Any:

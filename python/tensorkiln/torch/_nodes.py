@@ -46,7 +46,7 @@ def has_effects(node: fx.Node) -> bool:
 
 def hint(size: int | torch.SymInt) -> int:
     """The value that was traced. Unlike `int`, it adds no guard."""
-    return size if isinstance(size, int) else int(size.node.hint)
+    return size if isinstance(size, int) else int(size.node.hint)  # type: ignore[arg-type]
 
 
 def memory_order(tensor: Tensor) -> list[int]:

@@ -10,7 +10,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx_ir as ir
 import sympy
@@ -20,6 +20,7 @@ from torch.export.exported_program import (
     _override_composite_implicit_decomp,
     _split_decomp_table_to_cia_and_python_decomp,
 )
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.onnx._internal.exporter import _core, _decomp, _ir_passes, _registration, _tensors
 from torch.onnx._internal.fx.passes import type_promotion
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
@@ -178,8 +179,8 @@ class Model:
                 return functools.reduce(
                     functools.partial(self._apply, "Mul"), [self._size(size.base, whole)] * size.exp
                 )
-            environment = whole.node.shape_env
-            carried = environment.create_symintnode(size, hint=environment.optimization_hint(size))
+            environment = cast(ShapeEnv, whole.node.shape_env)
+            carried = cast(torch.SymInt, environment.create_symintnode(size, hint=environment.optimization_hint(size)))
             name = f"size.{len(self.carriers)}"
             self.carriers[name] = carried
             self._add_input(name, torch.float32, [carried, 0])

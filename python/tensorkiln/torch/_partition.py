@@ -3,11 +3,11 @@
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols, statically_known_true
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from . import _onnx
@@ -83,7 +83,7 @@ def _objection(node: fx.Node) -> str | None:
 def _is_made_of_sizes(number: int | torch.SymInt) -> bool:
     if isinstance(number, int) or statically_known_true(number >= 0):
         return not free_unbacked_symbols(number)
-    ranges = number.node.shape_env.var_to_range
+    ranges = cast(ShapeEnv, number.node.shape_env).var_to_range
     return not free_unbacked_symbols(number) and all(ranges[each].lower >= 0 for each in number.node.expr.free_symbols)
 
 
