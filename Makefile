@@ -13,6 +13,8 @@ THREAD_CHECKED := -O1 -g1 -fsanitize=thread
 CLANG := clang++-22
 FUZZ_TARGETS ?= onnx graph_def saved_model paddle_legacy paddle_json engine npy shapes
 FUZZ_SECONDS ?= 900
+# Under the sanitizers, the tests left out would take longer than all the others.
+SANITIZED_UNIT_TESTS := -*/Portable:*Thousand*:*InHalf:*Exactly
 SANITIZED_TESTS := $(patsubst %,tests/python/test_%.py,onnx_files engine_files)
 # Python and its extension stay as they are, and get the sanitized library in place of the usual one.
 PRELOAD_SANITIZED = ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive LD_PRELOAD="$(shell $(CLANG) \
@@ -56,7 +58,8 @@ build-sanitized: debian-sanitize debian-test .venv/group-build .venv/group-cuda
 
 test-sanitized: build-sanitized build/seeds ## Run tests and the fuzz seeds under AddressSanitizer and UBSan
 	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I {} env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={} \
-	  build-sanitized/unit_tests --gtest_brief=1
+	  LSAN_OPTIONS=suppressions=tests/leaks.supp build-sanitized/unit_tests --gtest_brief=1 \
+	  '--gtest_filter=$(SANITIZED_UNIT_TESTS)'
 	echo $(FUZZ_TARGETS) | xargs -n 1 -P $(JOBS) tests/fuzz/replay build-sanitized/fuzzer build/seeds
 	$(RUN) $(PRELOAD_SANITIZED) pytest --numprocesses $(JOBS) --capture=sys -k "not cuda" $(SANITIZED_TESTS)
 
@@ -93,7 +96,7 @@ bench-paddle: build .venv/reference-paddle-bench/installed ## Time the PaddleOCR
 	$(RUN) .venv/reference-paddle-bench/bin/python -m bench.paddleocr cpu $(MODELS) $(ARGS)
 
 bench-tensorflow: build .venv/reference-tensorflow/installed ## Time Keras networks on the CPU beside TensorFlow
-	$(RUN) .venv/reference-tensorflow/bin/python -m bench.tensorflow_cpu $(ARGS)
+	$(RUN) TF_ENABLE_ONEDNN_OPTS=1 .venv/reference-tensorflow/bin/python -m bench.tensorflow_cpu $(ARGS)
 
 lint: debian-lint build-sanitized .venv/group-test .venv/group-lint ## Check format, types and layering, and run clang-tidy
 	clang-format-22 --dry-run --Werror $(CXX_SOURCES)
@@ -101,7 +104,9 @@ lint: debian-lint build-sanitized .venv/group-test .venv/group-lint ## Check for
 	$(RUN) ruff check
 	$(RUN) mypy
 	$(RUN) python .ci/layering.py
-	$(RUN) run-clang-tidy-22 -p build-sanitized -j $(JOBS) -quiet '^$(CURDIR)/(src|cli|python|tests)/'
+	$(RUN) run-clang-tidy-22 -p build-sanitized -j $(JOBS) -quiet \
+	  -extra-arg=--gcc-install-dir="$$(dirname "$$($(CXX) -print-libgcc-file-name)")" \
+	  '^$(CURDIR)/(src|cli|python|tests|build-sanitized/.*Unity)/'
 
 format: debian-lint .venv/group-lint ## Format the sources in place
 	clang-format-22 -i $(CXX_SOURCES)

@@ -17,6 +17,4 @@ set_target_properties(tensorkiln_command PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}/bin
   BUILD_RPATH_USE_ORIGIN ON
   INSTALL_RPATH $ORIGIN/../lib)
-# Parsing arguments and printing take no time, and optimising CLI11 and the JSON library takes a while.
-set_source_files_properties(bench.cpp commands.cpp main.cpp page.cpp precision.cpp results.cpp trtexec.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)
+kiln_merge_sources(tensorkiln_command)

@@ -15,6 +15,7 @@ endif()
 nanobind_add_module(tensorkiln_python NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN tensorkiln arrays.cpp context.cpp
                     interpreter.cpp module.cpp options.cpp operators.cpp paddle.cpp tensorflow.cpp)
 target_link_libraries(tensorkiln_python PRIVATE tensorkiln)
+kiln_merge_sources(tensorkiln_python)
 set_target_properties(tensorkiln_python PROPERTIES
   OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}

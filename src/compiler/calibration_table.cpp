@@ -8,7 +8,7 @@ namespace kiln {
 namespace {
 
 /// Its floats are written with the fewest digits that read back exactly.
-using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t, float>;
+using FloatJson = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t, float>;
 
 constexpr std::string_view kFormat = "tensorkiln calibration 1";
 
@@ -24,15 +24,15 @@ bool is_sound(const Calibration& entry) {
 std::string to_json(const CalibrationTable& table) {
   std::vector<std::string> lines;
   for (const auto& [key, entry] : table) {
-    const Json fields{{"centred", entry.is_centred}, {"low", entry.low},     {"high", entry.high},
-                      {"peak", entry.peak},          {"means", entry.means}, {"divisors", entry.divisors}};
-    lines.push_back(format("{}: {}", Json(key).dump(), fields.dump()));
+    const FloatJson fields{{"centred", entry.is_centred}, {"low", entry.low},     {"high", entry.high},
+                           {"peak", entry.peak},          {"means", entry.means}, {"divisors", entry.divisors}};
+    lines.push_back(format("{}: {}", FloatJson(key).dump(), fields.dump()));
   }
   return format("{{\"format\": \"{}\", \"products\": {{\n{}\n}}}}\n", kFormat, join(lines, ",\n"));
 }
 
 CalibrationTable parse_table(std::string_view json) try {
-  const Json root = Json::parse(json);
+  const FloatJson root = FloatJson::parse(json);
   if (root.at("format").get<std::string>() != kFormat) fail("its format is not \"{}\"", kFormat);
   CalibrationTable table;
   for (const auto& [key, fields] : root.at("products").items()) {
@@ -46,7 +46,7 @@ CalibrationTable parse_table(std::string_view json) try {
     if (!is_sound(entry)) fail("its entry \"{}\" has numbers that are out of range", key);
   }
   return table;
-} catch (const Json::exception& error) {
+} catch (const FloatJson::exception& error) {
   fail("it is not the JSON of a calibration table: {}", error.what());
 }
 

@@ -27,9 +27,10 @@ Integers alternatives(int64_t current, const Requirement& requirement, const Bin
   return values;
 }
 
-class Search {
+class SizeSearch {
  public:
-  Search(std::span<const Requirement> requirements, const Bindings& open) : requirements_(requirements), open_(open) {}
+  SizeSearch(std::span<const Requirement> requirements, const Bindings& open)
+      : requirements_(requirements), open_(open) {}
 
   /// Looks for sizes that meet `target` and break fewer requirements in all: by moving its open symbols together, which
   /// keeps a picture square, or one of them alone.
@@ -84,7 +85,7 @@ void guess_sizes(std::span<const Type> inputs, std::span<const Requirement> requ
 }
 
 void repair_sizes(const Bindings& open, std::span<const Requirement> requirements, Bindings& sizes) {
-  const Search search(requirements, open);
+  const SizeSearch search(requirements, open);
   for (const Requirement& requirement : requirements) {
     if (!requirement.holds(sizes)) search.repair(requirement, sizes);
   }

@@ -24,9 +24,9 @@ struct Parts {
 
 /// A job is a block of rows times one panel, over the whole depth: the kernel uses each line of a panel for so long
 /// that the L2 cache can feed it.
-class BoundProduct {
+class BoundByteProduct {
  public:
-  BoundProduct(const Parts& parts, const Node& node, const Bindings& sizes)
+  BoundByteProduct(const Parts& parts, const Node& node, const Bindings& sizes)
       : parts_(parts),
         left_(parts.left.at(sizes)),
         columns_(node.output().size(-1).constant()),
@@ -138,7 +138,7 @@ void add_byte_product(Builder& builder, const Node& node) {
                     {builder, node}};
   builder.set_method("vnni");
   builder.add(node.output().count(),
-              [parts, &node](const Bindings& sizes) { return BoundProduct(parts, node, sizes); });
+              [parts, &node](const Bindings& sizes) { return BoundByteProduct(parts, node, sizes); });
 }
 
 }  // namespace kiln::cpu

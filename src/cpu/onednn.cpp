@@ -39,9 +39,9 @@ Layout channels_last(DType dtype, Integers shape, int position = 1) {
 }
 
 /// Constant weights, packed in each layout that a primitive has asked for: one, unless sizes differ greatly.
-class PackedWeights {
+class ReorderedWeights {
  public:
-  PackedWeights(const Layout& plain, Tensor elements, WeightPool& pool)
+  ReorderedWeights(const Layout& plain, Tensor elements, WeightPool& pool)
       : pool_(pool), plain_(std::move(elements)), source_(plain, engine(), plain_.data()) {}
 
   dnnl::memory in_layout(const Layout& layout) {
@@ -83,8 +83,8 @@ class LibraryProduct {
 
     const Value right = node.input(1);
     if (builder.is_constant(right)) {
-      weights_ = std::make_shared<PackedWeights>(right_layout(evaluate(right.shape())), builder.constant(right, dtype),
-                                                 builder.pool());
+      weights_ = std::make_shared<ReorderedWeights>(right_layout(evaluate(right.shape())),
+                                                    builder.constant(right, dtype), builder.pool());
     } else {
       right_ = builder.dense(right, dtype);
     }
@@ -211,7 +211,7 @@ class LibraryProduct {
   Window window_;
   Array left_;
   std::optional<Array> right_;
-  std::shared_ptr<PackedWeights> weights_;
+  std::shared_ptr<ReorderedWeights> weights_;
   std::optional<Ending> ending_;
   Array result_;
   Shape shift_;

@@ -9,7 +9,7 @@ namespace kiln::cpu {
 namespace {
 
 /// The hidden weights as the kernel reads them: for each direction and each vector of units, a panel for each phase.
-struct Layout {
+struct CellLayout {
   Recurrence recurrence;
   int64_t lanes;
   int64_t units;
@@ -44,7 +44,7 @@ struct Layout {
 struct Run {
   static constexpr int64_t kMemory = 2, kReset = 3, kStates = 4;
 
-  const Layout& layout;
+  const CellLayout& layout;
   const RecurKernels& kernels;
   int64_t steps, batch;
   const float *projected, *panels, *bias, *initial;
@@ -135,7 +135,7 @@ struct Run {
 
 void add_recurrence(Builder& builder, const Node& node) {
   const RecurKernels& kernels = recur_kernels(builder.settings().isa);
-  const Layout layout{Recurrence::from(node.attributes()), kernels.lanes, node.output().size(3).constant()};
+  const CellLayout layout{Recurrence::from(node.attributes()), kernels.lanes, node.output().size(3).constant()};
   const bool has_constant_weights = builder.is_constant(node.input(1));
   Array panels;
   if (has_constant_weights) {

@@ -64,7 +64,8 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
     method->functions.resize(method->candidate->kernels.size());
     for (size_t index = 0; index < method->functions.size(); ++index) {
       const Kernel& kernel = method->candidate->kernels[index];
-      if ((method->functions[index] = functions_[kernel.source].lock())) continue;
+      method->functions[index] = functions_[kernel.source].lock();
+      if (method->functions[index]) continue;
       kernels[kernel.source].first = &kernel;
       kernels[kernel.source].second.push_back(&method->functions[index]);
     }
@@ -73,7 +74,8 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
     for (size_t index = 0; index < method->packings.size(); ++index) {
       const Packing& packing = method->packings[index];
       const int slot = step.reads[packing.input];
-      if ((method->constants[index] = constants_[{slot, packing.layout}].lock())) continue;
+      method->constants[index] = constants_[{slot, packing.layout}].lock();
+      if (method->constants[index]) continue;
       layouts_by_slot[slot][packing.layout].first = &packing;
       layouts_by_slot[slot][packing.layout].second.push_back(&method->constants[index]);
     }

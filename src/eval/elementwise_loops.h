@@ -113,10 +113,12 @@ ElementwiseLoop arithmetic_loop(Op op) {
 
 template <typename Compiler>
 ElementwiseLoop select_loop(int64_t width) {
-  return width == 1   ? Compiler::template run<select<uint8_t>>
-         : width == 2 ? Compiler::template run<select<uint16_t>>
-         : width == 4 ? Compiler::template run<select<uint32_t>>
-                      : Compiler::template run<select<uint64_t>>;
+  switch (width) {
+    case 1: return Compiler::template run<select<uint8_t>>;
+    case 2: return Compiler::template run<select<uint16_t>>;
+    case 4: return Compiler::template run<select<uint32_t>>;
+    default: return Compiler::template run<select<uint64_t>>;
+  }
 }
 
 /// Calls `choose` with a zero of the type, or gives null if the compiler does not take it.

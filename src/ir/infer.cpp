@@ -70,6 +70,8 @@ class Inference {
     if (std::ssize(list) != rank) fail("{} should have {} entries", bracketed(list), rank);
     return list;
   }
+  template <typename List>
+  static void per_axis(const List&& list, int rank) = delete;
 
   static void check_magnitude(const Size& size, int64_t limit, std::string_view role) {
     const Range range = size.range();

@@ -71,7 +71,7 @@ std::optional<Shape> factors_of(int64_t length) {
   return length <= kLongestDirect ? std::optional(factors) : std::nullopt;
 }
 
-Value with_length(Value x, const Size& length) { return pad(x, {0, 0, 0}, {0, 0, length - x.size(2)}); }
+Value zero_extended(Value x, const Size& length) { return pad(x, {0, 0, 0}, {0, 0, length - x.size(2)}); }
 
 /// Bluestein's identity, 2nk = n^2 + k^2 - (k - n)^2, makes any length a convolution, which is padded until it splits.
 Value by_chirp(Value x, int sign) {
@@ -82,7 +82,7 @@ Value by_chirp(Value x, int sign) {
   const auto chirp = [&](Value places, int turn) { return roots(places * places, length * 2, turn, x.dtype()); };
   const Value places = iota(graph, padded);
   const Value filter = unsqueeze(chirp(minimum(places, size_scalar(graph, padded) - places), -sign), {0});
-  const Value signal = with_length(complex_product(x, chirp(iota(graph, length), sign)), padded);
+  const Value signal = zero_extended(complex_product(x, chirp(iota(graph, length), sign)), padded);
   const Value spectrum = complex_product(factored(signal, factors, -1),
                                          factored(filter, factors, -1) / size_scalar(graph, padded, x.dtype()));
   return complex_product(slice_axis(factored(spectrum, factors, 1), 2, 0, length), chirp(iota(graph, length), sign));
@@ -117,9 +117,9 @@ Value dft(Value x, int64_t axis, const Size& length, const FourierOptions& optio
   Value lines = merge_axes(moved, 0, x.rank() - 2);
   if (options.inverse && options.one_sided) {
     // Each bin but the real ones stands for its conjugate too, which doubles its share of the real part.
-    lines = with_length(lines, half) * (2 - cast(are_real(iota(graph, half), length), x.dtype()));
+    lines = zero_extended(lines, half) * (2 - cast(are_real(iota(graph, half), length), x.dtype()));
   }
-  lines = transform(with_length(lines, length), options.one_sided && !options.inverse ? half : length,
+  lines = transform(zero_extended(lines, length), options.one_sided && !options.inverse ? half : length,
                     options.inverse ? 1 : -1);
   if (options.inverse)
     lines = slice_axis(lines, 1, 0, options.one_sided ? 1 : 2) / size_scalar(graph, length, x.dtype());

@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-Value real(Value x) { return cast(x, DType::F32); }
+Value as_float(Value x) { return cast(x, DType::F32); }
 
 /// Reads the fields of all blocks at once. Each is a matrix with a row for each block.
 class Blocks {
@@ -20,9 +20,9 @@ class Blocks {
   explicit Blocks(Value rows) : rows_(rows) {}
 
   Value bytes(int64_t offset, int64_t count) const { return slice_axis(rows_, 1, offset, count); }
-  Value signed_bytes(int64_t offset, int64_t count) const { return real(cast(bytes(offset, count), DType::I8)); }
+  Value signed_bytes(int64_t offset, int64_t count) const { return as_float(cast(bytes(offset, count), DType::I8)); }
   Value half(int64_t offset) const {
-    return real(reinterpret(from_digits(bytes(offset, 2), 256, 2, DType::U16), DType::F16));
+    return as_float(reinterpret(from_digits(bytes(offset, 2), 256, 2, DType::U16), DType::F16));
   }
   Value single(int64_t offset) const {
     return reinterpret(from_digits(bytes(offset, 4), 256, 4, DType::U32), DType::F32);
@@ -32,7 +32,7 @@ class Blocks {
   Value codes(int64_t offset, int64_t count, int64_t bits, int64_t run) const {
     const int64_t planes = 8 / bits;
     const Value digits = to_digits(bytes(offset, count / planes), int64_t{1} << bits, planes);
-    return real(merge_axes(move_axis(split_axis(digits, 1, {count / planes / run, run, planes}), 3, 2), 1, 4));
+    return as_float(merge_axes(move_axis(split_axis(digits, 1, {count / planes / run, run, planes}), 3, 2), 1, 4));
   }
 
  private:
@@ -81,7 +81,8 @@ Value with_six_bit_factors(const Blocks& blocks, Value levels) {
   const Values low = split(blocks.codes(12, 8, 4, 4), 1, {4, 4});
   const auto factors = [&](int64_t which) {
     const Value first = blocks.bytes(4 + 4 * which, 4);
-    return blocks.half(2 * which) * concat({real(binary(Op::Both, first, 63)), low[which] + real(first / 64) * 16}, 1);
+    return blocks.half(2 * which) *
+           concat({as_float(binary(Op::Both, first, 63)), low[which] + as_float(first / 64) * 16}, 1);
   };
   return scaled(levels, factors(0)) - spread(factors(1), levels);
 }
@@ -103,7 +104,7 @@ Value decode_tq1_0(const Blocks& blocks) {
     const Value powers = binary(Op::Power, 3, cast(iota(bytes.graph(), planes), DType::U8));
     return merge_axes(cast(bytes * unsqueeze(powers, {1}), DType::I32) * 3 / 256, 1, 3);
   };
-  return blocks.half(52) * real(concat({digits(0, 32, 5), digits(32, 16, 5), digits(48, 4, 4)}, 1) - 1);
+  return blocks.half(52) * as_float(concat({digits(0, 32, 5), digits(32, 16, 5), digits(48, 4, 4)}, 1) - 1);
 }
 
 Value decode_mxfp4(const Blocks& blocks) {

@@ -13,7 +13,7 @@ namespace {
 
 using Relation = Requirement::Relation;
 
-Value scaled(Value x, const Size& factor) { return factor == 1 ? x : x * size_scalar(x.graph(), factor); }
+Value times_size(Value x, const Size& factor) { return factor == 1 ? x : x * size_scalar(x.graph(), factor); }
 
 /// The indices as i64 in [0, length). A gather wraps and checks them, before they are merged with other coordinates.
 Value checked(Value indices, const Size& length) { return gather(iota(indices.graph(), length), indices, 0); }
@@ -22,12 +22,12 @@ Value checked(Value indices, const Size& length) { return gather(iota(indices.gr
 Value element_places(Value x, Value indices, int axis) {
   if (indices.rank() != x.rank()) fail("the indices {} must have the rank of {}", indices.type(), x.type());
   const Shape strides = dense_strides(x.shape());
-  Value places = scaled(checked(indices, x.size(axis)), strides[axis]);
+  Value places = times_size(checked(indices, x.size(axis)), strides[axis]);
   for (int other = 0; other < x.rank(); ++other) {
     if (other == axis) continue;
     x.graph().require(indices.size(other), Relation::AtMost, x.size(other),
                       "the indices have the size {} where the data has only {}");
-    if (indices.size(other) != 1) places = places + scaled(positions_along(indices, other), strides[other]);
+    if (indices.size(other) != 1) places = places + times_size(positions_along(indices, other), strides[other]);
   }
   return places;
 }
@@ -53,7 +53,7 @@ Rows rows_at(Value x, Value indices, int64_t batch_axes) {
     }
     const Value position =
         axis < batch_axes ? positions_along(coordinate(0), axis) : checked(coordinate(axis - batch_axes), x.size(axis));
-    places = places ? scaled(places, x.size(axis)) + position : position;
+    places = places ? times_size(places, x.size(axis)) + position : position;
   }
   return {merge_axes(x, 0, batch_axes + depth), places};
 }

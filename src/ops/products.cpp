@@ -53,7 +53,8 @@ Labels parse_labels(std::string term, int64_t unnamed_axes) {
     fail("the term \"{}\" may hold only letters and one ellipsis", term);
   }
   if (ellipsis == std::string::npos) return term;
-  for (char label = 1; label <= std::min(unnamed_axes, kMostUnnamedAxes); ++label) term.insert(ellipsis, 1, label);
+  const auto last = static_cast<char>(std::clamp<int64_t>(unnamed_axes, 0, kMostUnnamedAxes));
+  for (char label = 1; label <= last; ++label) term.insert(ellipsis, 1, label);
   return term;
 }
 

@@ -14,7 +14,7 @@ namespace kiln {
 namespace {
 
 /// How many ops to look back through, and how long a list may be.
-constexpr int kLongestChain = 8;
+constexpr int kLongestLookBack = 8;
 constexpr int64_t kLongestList = 1024;
 
 struct Element {
@@ -81,7 +81,7 @@ Value known_element(Element element, int steps) {
 }
 
 Size read_element(Element element) {
-  if (const Value known = known_element(element, kLongestChain)) {
+  if (const Value known = known_element(element, kLongestLookBack)) {
     if (const std::optional<Shape> sizes = known_sizes(known)) return sizes->front();
   }
   while (const std::optional<Element> source = source_of(element)) element = *source;

@@ -11,7 +11,7 @@
 namespace kiln {
 namespace {
 
-constexpr int kMostSteps = 8;
+constexpr int kMostBiasSteps = 8;
 
 /// Changes the call, and says whether it did.
 using Refinement = bool (*)(AttentionCall&);
@@ -74,7 +74,7 @@ class CausalSearch {
       : whole_(call.bias), queries_(call.query.size(1)), keys_(call.key.size(1)) {}
 
   std::optional<Value> in_bias(Value bias, int depth = 0) const {
-    if (depth > kMostSteps || !spans_scores(bias)) return std::nullopt;
+    if (depth > kMostBiasSteps || !spans_scores(bias)) return std::nullopt;
     const Node& node = bias.producer();
     if (node.op() == Op::Reshape) return regrouped(in_bias(node.input(0), depth + 1), node);
     if (node.op() != Op::Add && node.op() != Op::Select) return std::nullopt;
@@ -115,7 +115,7 @@ class CausalSearch {
 
   /// Keys are visible where the condition equals `visible`.
   std::optional<Value> in_condition(Value condition, bool visible, int depth) const {
-    if (depth > kMostSteps || !spans_scores(condition)) return std::nullopt;
+    if (depth > kMostBiasSteps || !spans_scores(condition)) return std::nullopt;
     const Node& node = condition.producer();
     if (is_causal(node, visible)) return scalar(node.graph(), visible ? 1 : 0, DType::Bool);
     if (node.op() == Op::Reshape) return regrouped(in_condition(node.input(0), visible, depth + 1), node);

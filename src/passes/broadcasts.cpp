@@ -18,7 +18,7 @@ std::optional<Value> merge_expands(const Node& node) {
   return expand(operand_of(node.input(0)), node.output().shape());
 }
 
-std::optional<Value> delay_past_pointwise(const Node& node) {
+std::optional<Value> delay_broadcast_past_pointwise(const Node& node) {
   if (!is_pointwise(node)) return std::nullopt;
   Values operands = node.inputs();
   for (Value& operand : operands) {
@@ -58,7 +58,7 @@ std::optional<Value> delay_past_gather(const Node& node) {
 }
 
 /// Repeats along the axes that an op treats alike give repeated results.
-std::optional<Value> delay_past_combining(const Node& node) {
+std::optional<Value> delay_broadcast_past_combining(const Node& node) {
   const bool slides = node.op() == Op::Conv || node.op() == Op::Pool;
   const std::optional<Integers> combined = combined_axes(node);
   const std::optional<Value> small = slides || combined ? shrunk(node.input(0)) : std::nullopt;
@@ -109,8 +109,8 @@ std::optional<Value> delay_past_product(const Node& node) {
 }  // namespace
 
 Rewrites broadcast_rewrites() {
-  return {merge_expands,     delay_past_pointwise, delay_past_reshape, delay_past_slice,
-          delay_past_gather, delay_past_combining, delay_past_concat,  delay_past_product};
+  return {merge_expands,     delay_broadcast_past_pointwise, delay_past_reshape, delay_past_slice,
+          delay_past_gather, delay_broadcast_past_combining, delay_past_concat,  delay_past_product};
 }
 
 }  // namespace kiln

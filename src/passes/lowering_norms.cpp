@@ -186,7 +186,7 @@ void fold_into_residual(const Norm& norm, const Statistics& statistics) {
   substitute(sum.output(), branch + (shift ? normalized + shift : normalized));
 }
 
-void fold(const Norm& norm) {
+void fold_norm(const Norm& norm) {
   norm.result.graph().set_origin(norm.normalize->origin());
   const Statistics statistics = statistics_of(*norm.normalize);
   if (norm.residual != nullptr) fold_into_residual(norm, statistics);
@@ -206,7 +206,7 @@ void fold_norms_into_products(Graph& graph, const Target& target) {
   if (target.norm_folding_results == 0 || std::ranges::none_of(graph.nodes(), is_norm)) return;
   const std::vector<Norm> norms = Finder(graph, target).find();
   // From the last to the first, so that folding one leaves the nodes of the rest alone.
-  std::for_each(norms.rbegin(), norms.rend(), fold);
+  std::for_each(norms.rbegin(), norms.rend(), fold_norm);
   graph.erase_dead();
   dump_after("fold-norms", graph);
 }

@@ -12,7 +12,7 @@ constexpr int64_t kLargestTable = 1 << 14;
 /// Indices are far smaller. Larger numbers might wrap around, which sizes do not.
 constexpr int64_t kLargestCoefficient = int64_t{1} << 24;
 
-bool is_moderate(const Size& size) {
+bool is_moderate_size(const Size& size) {
   const auto fits = [](int64_t number) { return -kLargestCoefficient <= number && number <= kLargestCoefficient; };
   return fits(size.constant_term()) && std::ranges::all_of(size.terms(), fits, &Term::coefficient);
 }
@@ -45,7 +45,7 @@ std::optional<Progression> fit(Value x) {
   const Integers strides = dense_strides(shape);
   Progression result{element(0), Shape(x.rank(), 0)};
   for (int64_t index = 0; index < count; ++index) {
-    if (!is_moderate(element(index))) return std::nullopt;
+    if (!is_moderate_size(element(index))) return std::nullopt;
     Size expected = result.first;
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (index == strides[axis] && shape[axis] > 1) result.steps[axis] = element(index) - result.first;
@@ -61,7 +61,8 @@ class Analysis {
   std::optional<Progression> of(Value x) {
     if ((x.dtype() != DType::I64 && x.dtype() != DType::I32) || ++visits_ > kMostVisits) return std::nullopt;
     std::optional<Progression> result = derive(x.producer());
-    if (!result || !is_moderate(result->first) || !std::ranges::all_of(result->steps, is_moderate)) return std::nullopt;
+    if (!result || !is_moderate_size(result->first) || !std::ranges::all_of(result->steps, is_moderate_size))
+      return std::nullopt;
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (x.size(axis) == 1) result->steps[axis] = 0;
     }

@@ -42,7 +42,7 @@ std::optional<Unmerged> unmerge(Value reshaped, const Integers& whole) {
   return unmerged.shape == reshaped.shape() ? std::nullopt : std::optional(unmerged);
 }
 
-std::optional<Value> delay_past_pointwise(const Node& node) {
+std::optional<Value> delay_reshape_past_pointwise(const Node& node) {
   if (!is_pointwise(node)) return std::nullopt;
   const Shape& shape = node.output().shape();
   std::optional<Shape> target;
@@ -70,7 +70,7 @@ bool is_split_again(Value x, Value source) {
   return user != nullptr && user->op() == Op::Reshape && user->output().shape() == source.shape();
 }
 
-std::optional<Value> delay_past_combining(const Node& node) {
+std::optional<Value> delay_reshape_past_combining(const Node& node) {
   const std::optional<Integers> combined = combined_axes(node);
   if (!combined || node.input(0).op() != Op::Reshape) return std::nullopt;
   const Value source = operand_of(node.input(0));
@@ -95,6 +95,6 @@ std::optional<Value> delay_past_bias(const Node& node) {
 
 }  // namespace
 
-Rewrites reshape_rewrites() { return {delay_past_pointwise, delay_past_combining, delay_past_bias}; }
+Rewrites reshape_rewrites() { return {delay_reshape_past_pointwise, delay_reshape_past_combining, delay_past_bias}; }
 
 }  // namespace kiln

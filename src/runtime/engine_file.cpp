@@ -26,7 +26,8 @@ constexpr size_t kAlignment = 64;
 /// Sections may share their contents, but each is read into a copy of its own, unless it is a weight.
 constexpr uint64_t kMostRepeats = 256;
 
-enum class Kind : uint32_t { Graph = 1, Weight = 2, Option = 3, Profile = 4, Cache = 5, Assumption = 6 };
+/// No file holds `Dropped`: it is what becomes of a damaged cache entry.
+enum class Kind : uint32_t { Dropped = 0, Graph = 1, Weight = 2, Option = 3, Profile = 4, Cache = 5, Assumption = 6 };
 
 /// Follows the magic, and is followed by the directory.
 struct Header {
@@ -160,7 +161,7 @@ std::vector<Section> read_sections(std::string_view file, const Header& header) 
     Section& section = sections[index];
     if (sums[sources[index]] == section.checksum) continue;
     if (section.kind != Kind::Cache) fail("its section \"{}\" fails its checksum", section.name);
-    section.kind = {};
+    section.kind = Kind::Dropped;
   }
   return sections;
 }

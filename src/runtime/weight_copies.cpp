@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using Weight = EngineFile::Weight;
 
-constexpr int64_t kAlignment = 64;
+constexpr int64_t kCopyAlignment = 64;
 /// Writes to one file take turns, so each job has a file of about this size. A smaller model stays in memory.
 constexpr int64_t kBatchBytes = 32 << 20;
 
@@ -74,7 +74,7 @@ void keep_copies(std::map<std::string, Weight>& weights) {
   int64_t total = 0;
   for (auto& [name, weight] : weights) {
     Batch& batch = batches.empty() || batches.back().bytes >= kBatchBytes ? batches.emplace_back() : batches.back();
-    const int64_t bytes = round_up(static_cast<int64_t>(weight.bytes) + 1, kAlignment);
+    const int64_t bytes = round_up(static_cast<int64_t>(weight.bytes) + 1, kCopyAlignment);
     batch.weights.push_back(&weight);
     batch.offsets.push_back(std::exchange(batch.bytes, batch.bytes + bytes));
     total += bytes;

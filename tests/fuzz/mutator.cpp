@@ -144,7 +144,7 @@ void mutate_message(Message& message, Kind kind) {
   weights.reserve(message.size());
   for (const Field& field : message) weights.push_back(weight_of(field));
   const auto place = message.begin() + std::discrete_distribution(weights.begin(), weights.end())(random);
-  const Field old = *place;
+  const Field& old = *place;
   neighbours.offer(kind, old);
   alike.offer({kind, old.number}, old);
   switch (below(is_name(old) ? 6 : old.bytes.size() > 200 ? 100 : 24)) {

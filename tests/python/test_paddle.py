@@ -101,7 +101,7 @@ def test_every_handler_has_a_case(written):
                 )
                 seen.update(text[: length[0]].decode() for length, text in found)
     tables = "".join(map(Path.read_text, (ROOT / "src" / "import" / "paddle").glob("operators_*.cpp")))
-    rows = [row for table in tables.split("kOperators[] =")[1:] for row in table.split("};")[0].split("\n    {")]
+    rows = [row for table in tables.split("Operators[] =")[1:] for row in table.split("};")[0].split("\n    {")]
     handlers = [set(names[1].replace("legacy:", "").split()) for row in rows if (names := re.search('"(.*?)"', row))]
     assert len(handlers) > 150
     assert [names for names in handlers if not names & seen] == []

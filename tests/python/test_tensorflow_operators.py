@@ -34,7 +34,7 @@ def test_operator(tensorflow, variant, device):
 
 def test_every_converter_has_a_case_and_is_documented(tensorflow):
     sources = "".join(path.read_text() for path in (ROOT / "src" / "import" / "tensorflow").glob("*.cpp"))
-    tables = "".join(re.findall(r"Operator kOperators\[\] = \{(.*?)\n\};", sources, re.DOTALL))
+    tables = "".join(re.findall(r"Operator k\w+Operators\[\] = \{(.*?)\n\};", sources, re.DOTALL))
     converters = set(re.findall(r'\{"(\w+)",', tables))
     in_cases = set((written(tensorflow, True) / "quick_operators.ops").read_text().split())
     nested = (tensorflow.small_models() / "nested" / "saved_model.pb").read_bytes()

@@ -3,7 +3,7 @@
 namespace kiln {
 namespace {
 
-constexpr std::string_view kRows = R"(
+constexpr std::string_view kRowInputs = R"(
   %x = input "x" f32[n, 6]
   %zero = constant f32[] {0}
   %one = constant f32[] {1}
@@ -16,7 +16,7 @@ constexpr std::string_view kMask = R"(
 )";
 
 TEST(Arithmetic, NeutralOperandsGo) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
+  EXPECT_TRUE(canonicalizes(kRowInputs, R"(
     %a = multiply %one, %x
     %b = subtract %a, %zero
     %c = negate %b
@@ -29,19 +29,19 @@ TEST(Arithmetic, NeutralOperandsGo) {
 }
 
 TEST(Arithmetic, FloatsTimesZeroStaySinceTheyMayBeNaN) {
-  EXPECT_TRUE(is_canonical(kRows, R"(
+  EXPECT_TRUE(is_canonical(kRowInputs, R"(
     %y = multiply %x, %zero
   )"));
 }
 
 TEST(Arithmetic, FloatsPlusZeroStaySinceTheyMayBeMinusZero) {
-  EXPECT_TRUE(is_canonical(kRows, R"(
+  EXPECT_TRUE(is_canonical(kRowInputs, R"(
     %y = add %x, %zero
   )"));
 }
 
 TEST(Arithmetic, FloatsLessThemselvesStay) {
-  EXPECT_TRUE(is_canonical(kRows, R"(
+  EXPECT_TRUE(is_canonical(kRowInputs, R"(
     %y = subtract %x, %x
   )"));
 }
@@ -60,7 +60,7 @@ TEST(Arithmetic, WideningCastsMerge) {
 }
 
 TEST(Arithmetic, RoundingCastsStay) {
-  EXPECT_TRUE(is_canonical(kRows, R"(
+  EXPECT_TRUE(is_canonical(kRowInputs, R"(
     %narrow = cast %x dtype=f16
     %y = cast %narrow dtype=f32
   )"));
@@ -126,7 +126,7 @@ TEST(Movement, TransposingUnitAxesIsAReshape) {
 }
 
 TEST(Movement, SlicesCompose) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
+  EXPECT_TRUE(canonicalizes(kRowInputs, R"(
     %a = slice %x starts=[0, 5] steps=(1, -1) shape=[n, 6]
     %y = slice %a starts=[0, 1] steps=(1, 2) shape=[n, 3]
   )",
@@ -136,7 +136,7 @@ TEST(Movement, SlicesCompose) {
 }
 
 TEST(Movement, SliceOfConcatReadsThePart) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
+  EXPECT_TRUE(canonicalizes(kRowInputs, R"(
     %e = exp %x
     %all = concat %x, %e, %x axis=1
     %y = slice %all starts=[0, 7] steps=(1, 1) shape=[n, 5]
@@ -148,7 +148,7 @@ TEST(Movement, SliceOfConcatReadsThePart) {
 }
 
 TEST(Movement, NeighbouringSlicesJoin) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
+  EXPECT_TRUE(canonicalizes(kRowInputs, R"(
     %a = slice %x starts=[0, 1] steps=(1, 1) shape=[n, 2]
     %b = slice %x starts=[0, 3] steps=(1, 1) shape=[n, 2]
     %y = concat %a, %b axis=1
@@ -285,7 +285,7 @@ TEST(Indices, GatherOfEveryElementIsAReshape) {
 }
 
 TEST(Indices, NegativeIndexCountsFromTheEnd) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
+  EXPECT_TRUE(canonicalizes(kRowInputs, R"(
     %last = constant i64[] {-1}
     %y = gather %x, %last axis=0
   )",
@@ -296,14 +296,14 @@ TEST(Indices, NegativeIndexCountsFromTheEnd) {
 }
 
 TEST(Indices, IndicesThatWrapPartWayStay) {
-  EXPECT_TRUE(is_canonical(kRows, R"(
+  EXPECT_TRUE(is_canonical(kRowInputs, R"(
     %places = constant i64[3] {-1, 0, 1}
     %y = gather %x, %places axis=1
   )"));
 }
 
 TEST(Indices, IndicesThatStandStillRepeatOneRow) {
-  EXPECT_TRUE(canonicalizes(kRows, R"(
+  EXPECT_TRUE(canonicalizes(kRowInputs, R"(
     %same = constant i64[] {2}
     %one_index = reshape %same shape=[1]
     %places = expand %one_index shape=[m]

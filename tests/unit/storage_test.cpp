@@ -8,14 +8,14 @@
 namespace kiln {
 namespace {
 
-std::string steps(std::string_view text, DType storage = DType::F16) {
+std::string stored_steps(std::string_view text, DType storage = DType::F16) {
   const std::unique_ptr<Graph> graph = parse_test_graph(text);
   EXPECT_LT(lowering_error(*graph, generating_target(storage), {{"n", {6, 6}}}), 1e-2);
   return lowered_steps(*graph, generating_target(storage));
 }
 
 TEST(Storage, ProductsAndActivationsAreNarrowButNotInputsOutputsOrBiases) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %x = input "x" f32[n, 8]
     %w = weight "w" f32[8, 8]
     %b = weight "b" f32[1, 8]
@@ -24,7 +24,7 @@ TEST(Storage, ProductsAndActivationsAreNarrowButNotInputsOutputsOrBiases) {
     %second = matmul %hidden, %w
     %y = add %second, %hidden
     output "y" %y)",
-                  DType::BF16),
+                         DType::BF16),
             R"(
 (f32) copy -> (bf16)
 (bf16 bf16 f32) matmul add -> (bf16)
@@ -33,7 +33,7 @@ TEST(Storage, ProductsAndActivationsAreNarrowButNotInputsOutputsOrBiases) {
 }
 
 TEST(Storage, ValueWantedBothWaysIsWrittenTwice) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %x = input "x" f32[n, 8]
     %w = weight "w" f32[8, 8]
     %hidden = tanh %x
@@ -55,13 +55,13 @@ TEST(Storage, NativeHalvesAreReadAsTheyAre) {
     %product = matmul %wide_x, %wide_w
     %y = cast %product dtype=f16
     output "y" %y)";
-  EXPECT_EQ(steps(kText), "\n(f16 f16) matmul cast -> (f16)\n");
-  EXPECT_EQ(steps(kText, DType::F32), "\n(f16) cast -> (f32)\n(f32 f32) matmul cast -> (f16)\n");
+  EXPECT_EQ(stored_steps(kText), "\n(f16 f16) matmul cast -> (f16)\n");
+  EXPECT_EQ(stored_steps(kText, DType::F32), "\n(f16) cast -> (f32)\n(f32 f32) matmul cast -> (f16)\n");
 }
 
 TEST(Storage, MaskedScoresStayWide) {
   for (const std::string_view mask : {"-1e12", "-10000"}) {
-    EXPECT_EQ(steps(format(R"(
+    EXPECT_EQ(stored_steps(format(R"(
       %x = input "x" f32[n, 8]
       %w = weight "w" f32[8, 8]
       %mask = constant f32[] {{{}}}
@@ -70,7 +70,7 @@ TEST(Storage, MaskedScoresStayWide) {
       %weights = softmax %masked axis=1
       %y = matmul %weights, %w
       output "y" %y)",
-                           mask)),
+                                  mask)),
               R"(
 (f32) copy -> (f16)
 (f16 f16) matmul add -> (f32)
@@ -81,7 +81,7 @@ TEST(Storage, MaskedScoresStayWide) {
 }
 
 TEST(Storage, SquaresAndStatisticsStayWide) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %x = input "x" f32[n, 8]
     %w = weight "w" f32[8, 8]
     %large = constant f32[] {1000}
@@ -101,7 +101,7 @@ TEST(Storage, SquaresAndStatisticsStayWide) {
 }
 
 TEST(Storage, AnglesFromPositionsStayWide) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %positions = input "positions" i64[n, 2]
     %frequencies = weight "frequencies" f32[2, 8]
     %real = cast %positions dtype=f32
@@ -117,7 +117,7 @@ TEST(Storage, AnglesFromPositionsStayWide) {
 }
 
 TEST(Storage, LogSpectrogramStaysWide) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %frames = input "frames" f32[n, 16]
     %filters = weight "filters" f32[16, 8]
     %w = weight "w" f32[8, 8]
@@ -133,15 +133,15 @@ TEST(Storage, LogSpectrogramStaysWide) {
 
 TEST(Storage, ProductStaysWideIfItsWeightsDoNotFit) {
   const auto scaled_by = [](std::string_view scale, DType storage) {
-    return steps(format(R"(
+    return stored_steps(format(R"(
       %x = input "x" f32[n, 8]
       %w = weight "w" f32[8, 8]
       %scale = constant f32[] {{{}}}
       %scaled = multiply %w, %scale
       %y = matmul %x, %scaled
       output "y" %y)",
-                        scale),
-                 storage);
+                               scale),
+                        storage);
   };
   EXPECT_EQ(scaled_by("1e6", DType::F16), "\n(f32 f32) matmul -> (f32)\n");
   EXPECT_EQ(scaled_by("1e-7", DType::F16), "\n(f32 f32) matmul -> (f32)\n");
@@ -149,7 +149,7 @@ TEST(Storage, ProductStaysWideIfItsWeightsDoNotFit) {
 }
 
 TEST(Storage, OnlyBigTablesAreNarrow) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %ids = input "ids" i64[n]
     %big = weight "big" f32[8192, 8]
     %small = weight "small" f32[2, 8]
@@ -161,7 +161,7 @@ TEST(Storage, OnlyBigTablesAreNarrow) {
 }
 
 TEST(Storage, AttentionTakesAWideBias) {
-  EXPECT_EQ(steps(R"(
+  EXPECT_EQ(stored_steps(R"(
     %x = input "x" f32[1, n, 2, 8]
     %w = weight "w" f32[8, 8]
     %mask = input "mask" f32[1, 1, 1, n]

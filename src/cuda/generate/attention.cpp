@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kLargestHead = 256;
 
-struct Blocking {
+struct AttentionBlocking {
   int tiles;
   int query_warps;
   int key_warps;
@@ -28,7 +28,7 @@ struct Blocking {
   }
 };
 
-std::vector<Blocking> blockings(const Problem& problem) {
+std::vector<AttentionBlocking> blockings(const Problem& problem) {
   const Node& attention = *problem.region.anchor();
   const AttentionStep step(problem.region);
   const auto most = [&](const Size& size) { return size.range(problem.sizes).high; };
@@ -38,7 +38,7 @@ std::vector<Blocking> blockings(const Problem& problem) {
   const int multiprocessors = problem.architecture.multiprocessors;
   if (head > 128) return {{1, 4, 1, 16, 2}};
 
-  std::vector<Blocking> all;
+  std::vector<AttentionBlocking> all;
   if (blocks(64) < multiprocessors) {
     // Too few queries to fill the device: warps share out the keys, all in one step if they fit.
     const int warp_keys = keys <= 64 ? 16 : keys <= 128 || head > 64 ? 32 : 64;
@@ -56,11 +56,12 @@ std::vector<Blocking> blockings(const Problem& problem) {
 
   // The least that a block may have on any device from sm_80 on.
   constexpr int kMostSharedBytes = 99 << 10;
-  std::erase_if(all, [&](const Blocking& blocking) { return blocking.shared_bytes(attention) > kMostSharedBytes; });
+  std::erase_if(all,
+                [&](const AttentionBlocking& blocking) { return blocking.shared_bytes(attention) > kMostSharedBytes; });
   return all;
 }
 
-std::string entry_point(Writer& writer, const Blocking& blocking) {
+std::string entry_point(Writer& writer, const AttentionBlocking& blocking) {
   const Problem& problem = writer.problem();
   const AttentionStep step(problem.region);
   const std::string members =
@@ -97,11 +98,11 @@ Candidates attention_candidates(const Problem& problem) {
   const Node& attention = *problem.region.anchor();
   const AttentionStep step(problem.region);
   Candidates candidates = hopper_attention_candidates(problem);
-  std::vector<Blocking> wanted = blockings(problem);
+  std::vector<AttentionBlocking> wanted = blockings(problem);
   // Hopper's own kernel takes 64 queries at a time, and is the faster unless there are fewer.
   const bool has_few_queries = step.queries.range(problem.sizes).high < 64;
   if (!candidates.empty()) wanted.resize(has_few_queries && !step.packed ? 1 : 0);
-  for (const Blocking& blocking : wanted) {
+  for (const AttentionBlocking& blocking : wanted) {
     const auto definitions = [&](Writer& writer) { return entry_point(writer, blocking); };
     const Size blocks = step.blocks(blocking.queries());
     candidates.push_back(

@@ -168,7 +168,7 @@ Code Emitter::condition(const Guard& guard) {
 }
 
 std::optional<Size> Emitter::packet_start(const Size& position, const Code& wanted) {
-  const Size start = position - writer_.lane();
+  Size start = position - writer_.lane();
   if (wanted.varies || writer_.varies(start) || start.known_factor() % writer_.lanes() != 0) return std::nullopt;
   return start;
 }

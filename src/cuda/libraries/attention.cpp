@@ -8,7 +8,7 @@
 namespace kiln::cuda {
 namespace {
 
-constexpr int kSuggestions = 1;  // Each is compiled.
+constexpr int kAttentionSuggestions = 1;  // Each is compiled.
 constexpr int64_t kFewestTokens = 512;
 constexpr int64_t kWidestHead = 128;
 /// Rows are loaded 16 bytes at a time.
@@ -86,7 +86,7 @@ Candidates cudnn_attention(const Problem& problem) {
   };
   std::optional<Ending> whole = match_ending(problem);
   if (whole && (!whole->is_bare() || whole->dtype != dtype)) whole.reset();
-  return suggested_candidates(problem, {"cudnn", whole, dtype, bind}, kSuggestions);
+  return suggested_candidates(problem, {"cudnn", whole, dtype, bind}, kAttentionSuggestions);
 }
 
 }  // namespace kiln::cuda

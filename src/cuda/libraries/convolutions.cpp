@@ -11,7 +11,7 @@
 namespace kiln::cuda {
 namespace {
 
-constexpr int kSuggestions = 3;
+constexpr int kConvolutionSuggestions = 3;
 constexpr int kBareSuggestions = 2;
 
 /// A dense [batch, spatial..., channels].
@@ -198,7 +198,7 @@ Candidates cudnn_convolutions(const Problem& problem) {
                           [=](const Tensor& elements) { return exchange_channels(elements, shape, offset, groups); }};
   }
 
-  Candidates candidates = suggested_candidates(problem, step, kSuggestions);
+  Candidates candidates = suggested_candidates(problem, step, kConvolutionSuggestions);
   if (!step.whole || step.whole->is_bare()) return candidates;
   // Fewer engines have the epilogue, and sometimes only slow ones.
   step.name = "cudnn:bare";

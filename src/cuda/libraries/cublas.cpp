@@ -19,7 +19,7 @@ const DynamicLibrary& cublas_library() {
 
 #define CUBLAS(function) KILN_DYNAMIC(cublas_library(), function)
 
-void check(cublasStatus_t status) {
+void check_cublas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt: {}", CUBLAS(cublasLtGetStatusString)(status));
 }
 
@@ -27,7 +27,7 @@ void check(cublasStatus_t status) {
 cublasLtHandle_t shared_handle() {
   const auto make = [] {
     cublasLtHandle_t handle = nullptr;
-    check(CUBLAS(cublasLtCreate)(&handle));
+    check_cublas(CUBLAS(cublasLtCreate)(&handle));
     return own(handle, CUBLAS(cublasLtDestroy));
   };
   return Memo<cublasLtContext>::shared().get("", make).get();
@@ -53,7 +53,7 @@ cublasLtEpilogue_t cublas_epilogue(const Ending& ending) {
 /// Each attribute has its own width, which the caller gives as `T`.
 template <typename T, typename Setter, typename Object, typename Name>
 void set(Setter setter, Object& object, Name name, std::type_identity_t<T> value) {
-  check(setter(&object, name, &value, sizeof value));
+  check_cublas(setter(&object, name, &value, sizeof value));
 }
 
 /// cuBLASLt is column-major, so it sees each matrix as its transpose and computes result' = right' x left'.
@@ -61,8 +61,8 @@ cublasLtMatrixLayoutOpaque_t describe(const MatrixLayout& layout, DType dtype, i
                                       int64_t columns) {
   if (layout.is_transposed) std::swap(rows, columns);
   cublasLtMatrixLayoutOpaque_t matrix;
-  check(CUBLAS(cublasLtMatrixLayoutInit_internal)(&matrix, sizeof matrix, cublas_type(dtype), columns, rows,
-                                                  layout.leading));
+  check_cublas(CUBLAS(cublasLtMatrixLayoutInit_internal)(&matrix, sizeof matrix, cublas_type(dtype), columns, rows,
+                                                         layout.leading));
   const auto setter = CUBLAS(cublasLtMatrixLayoutSetAttribute);
   set<int32_t>(setter, matrix, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
   set<int64_t>(setter, matrix, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, layout.batch_stride);
@@ -76,8 +76,8 @@ struct Descriptors {
         d(describe(gemm.result, gemm.ending.dtype, gemm.batch, gemm.rows, gemm.columns)) {
     const bool is_double = gemm.dtype == DType::F64;
     const cublasComputeType_t single = gemm.uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    check(CUBLAS(cublasLtMatmulDescInit_internal)(&product, sizeof product, is_double ? CUBLAS_COMPUTE_64F : single,
-                                                  is_double ? CUDA_R_64F : CUDA_R_32F));
+    check_cublas(CUBLAS(cublasLtMatmulDescInit_internal)(
+        &product, sizeof product, is_double ? CUBLAS_COMPUTE_64F : single, is_double ? CUDA_R_64F : CUDA_R_32F));
     const auto setter = CUBLAS(cublasLtMatmulDescSetAttribute);
     set<int32_t>(setter, product, CUBLASLT_MATMUL_DESC_TRANSA, gemm.right.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<int32_t>(setter, product, CUBLASLT_MATMUL_DESC_TRANSB, gemm.left.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -93,7 +93,7 @@ using Suggestions = std::vector<cublasLtMatmulHeuristicResult_t>;
 
 Suggestions suggest(const Gemm& gemm) {
   cublasLtMatmulPreferenceOpaque_t preference;
-  check(CUBLAS(cublasLtMatmulPreferenceInit_internal)(&preference, sizeof preference));
+  check_cublas(CUBLAS(cublasLtMatmulPreferenceInit_internal)(&preference, sizeof preference));
   const auto setter = CUBLAS(cublasLtMatmulPreferenceSetAttribute);
   set<uint64_t>(setter, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspaceBytes);
   // The other ways to sum the parts of a split depth round them to the result's type.
@@ -113,7 +113,7 @@ Suggestions suggest(const Gemm& gemm) {
                                              kCublasSuggestions, suggestions.data(), &count);
   // It calls a combination of types and epilogue that it lacks an invalid value.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
-  check(status);
+  check_cublas(status);
   suggestions.resize(count);
   std::erase_if(suggestions, [](const auto& suggestion) { return suggestion.state != CUBLAS_STATUS_SUCCESS; });
   return suggestions;
@@ -124,9 +124,9 @@ void multiply(const Gemm& gemm, const cublasLtMatmulHeuristicResult_t& choice, c
   Descriptors in(gemm, at[kBias]);
   const Scale alpha = 1;
   const Scale beta = gemm.ending.residual ? 1 : 0;
-  check(CUBLAS(cublasLtMatmul)(shared_handle(), &in.product, &alpha, at[kSecond], &in.a, at[kFirst], &in.b, &beta,
-                               at[gemm.ending.residual ? kResidual : kResult], &in.d, at[kResult], &in.d, &choice.algo,
-                               at[kWorkspace], choice.workspaceSize, stream));
+  check_cublas(CUBLAS(cublasLtMatmul)(shared_handle(), &in.product, &alpha, at[kSecond], &in.a, at[kFirst], &in.b,
+                                      &beta, at[gemm.ending.residual ? kResidual : kResult], &in.d, at[kResult], &in.d,
+                                      &choice.algo, at[kWorkspace], choice.workspaceSize, stream));
 }
 
 std::string key_of(const Gemm& gemm) {

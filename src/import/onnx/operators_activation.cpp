@@ -40,7 +40,7 @@ Value import_prelu(Call& call) {
   return leaky_relu(x, fitted_to(is_by_channel ? along_axis(slope, 1, x.rank()) : slope, x.shape()));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kActivationOperators[] = {
     {"Celu", import_celu},
     {"Elu", [](Call& call) { return elu(call.input(0), call.real("alpha", 1)); }},
     {"GeGLU", [](Call& call) { return import_gelu(call) * call.input(1); }},
@@ -66,6 +66,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators activation_operators() { return kOperators; }
+Operators activation_operators() { return kActivationOperators; }
 
 }  // namespace kiln::onnx

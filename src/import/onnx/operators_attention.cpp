@@ -138,7 +138,7 @@ Values import_linear_attention(Call& call) {
           keeps_states ? move_axis(results[2], 0, 1) : Value()};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {"Attention", import_attention},
     {"CausalConvWithState", import_causal_conv},
     {"LinearAttention", import_linear_attention},
@@ -147,6 +147,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators attention_operators() { return kOperators; }
+Operators attention_operators() { return kAttentionOperators; }
 
 }  // namespace kiln::onnx

@@ -127,7 +127,7 @@ Bound import_map(Call& call) {
   return mapped;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kControlOperators[] = {
     {"If", import_if},
     {"Loop", import_loop},
     {"Scan", import_scan},
@@ -136,6 +136,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators control_operators() { return kOperators; }
+Operators control_operators() { return kControlOperators; }
 
 }  // namespace kiln::onnx

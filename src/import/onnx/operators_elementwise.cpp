@@ -74,7 +74,7 @@ Value import_is_inf(Call& call) {
   return equal(negative && positive ? absolute(x) : x, positive ? INFINITY : negative ? -INFINITY : NAN);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kElementwiseOperators[] = {
     {"Abs", one_operand<Op::Absolute>},
     {"Acos", apply<acos>},
     {"Acosh", apply<acosh>},
@@ -134,6 +134,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators elementwise_operators() { return kOperators; }
+Operators elementwise_operators() { return kElementwiseOperators; }
 
 }  // namespace kiln::onnx

@@ -127,7 +127,7 @@ Value import_matmul_n_bits(Call& call) {
   return plus_optional(call, matmul_any_rank(call.input(Left), transpose(weights, {1, 0})), Bias);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kFusedOperators[] = {
     {"BiasAdd", [](Call& call) { return call.input(0) + call.input(1) + call.input(2); }},
     {"BiasGelu", [](Call& call) { return gelu(call.input(0) + call.input(1), false); }},
     {"BiasSplitGelu", import_bias_split_gelu},
@@ -150,6 +150,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators fused_operators() { return kOperators; }
+Operators fused_operators() { return kFusedOperators; }
 
 }  // namespace kiln::onnx

@@ -58,7 +58,7 @@ Size join_cache(Heads& heads, Value keys, Value values) {
   return keys.size(2);
 }
 
-Values import_attention(Call& call) {
+Values import_fused_attention(Call& call) {
   enum Input { Tokens, Weights, Bias, Mask, Past, ScoreBias };
   require_defaults(call, {"do_rotary", "past_present_share_buffer", "rotary_embedding_dim"});
   const Value weights = call.input(Weights);
@@ -118,7 +118,7 @@ Value rotate_at(Value x, Value positions, Value cosines, Value sines, const Size
   return rotate_pairs(x, rows(cosines), rows(sines), width, interleaved);
 }
 
-Value import_rotary_embedding(Call& call) {
+Value import_fused_rotary_embedding(Call& call) {
   require_defaults(call, {"is_packed_batching"});
   if (call.real("scale", 1) != 1) fail("scale is not supported");
   const Value x = call.input(0), cosines = call.input(2);
@@ -201,16 +201,16 @@ Value import_relative_position_bias(Call& call) {
   return unsqueeze(gather(transpose(table, {1, 0}), bucket, 1), {0});
 }
 
-constexpr Operator kOperators[] = {
-    {"Attention", import_attention},
+constexpr Operator kFusedAttentionOperators[] = {
+    {"Attention", import_fused_attention},
     {"GroupQueryAttention", import_group_query_attention},
     {"MultiHeadAttention", import_multi_head_attention},
     {"RelativePositionBias", import_relative_position_bias},
-    {"RotaryEmbedding", import_rotary_embedding},
+    {"RotaryEmbedding", import_fused_rotary_embedding},
 };
 
 }  // namespace
 
-Operators fused_attention_operators() { return kOperators; }
+Operators fused_attention_operators() { return kFusedAttentionOperators; }
 
 }  // namespace kiln::onnx

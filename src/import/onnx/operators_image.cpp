@@ -164,7 +164,7 @@ Value import_lp_pool(Call& call) {
   return channels_first(vector_norm(pooling.x, call.integer("p", 2), sum));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kImageOperators[] = {
     {"AveragePool", import_average_pool},
     {"Col2Im", import_col2im},
     {"Conv", import_conv},
@@ -192,6 +192,6 @@ Value convolve(Call& call, Value x, Value filter) {
   return conv(x, channels_last(filter), window, call.integer("group", 1));
 }
 
-Operators image_operators() { return kOperators; }
+Operators image_operators() { return kImageOperators; }
 
 }  // namespace kiln::onnx

@@ -132,7 +132,7 @@ Value import_range(Call& call) {
   return arange(call.scalar_input(0), call.scalar_input(1), call.scalar_input(2));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {"Compress", import_compress},
     {"EyeLike", import_eye_like},
     {"Gather", [](Call& call) { return gather(call.input(0), call.input(1), call.integer("axis", 0)); }},
@@ -155,6 +155,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators indexing_operators() { return kOperators; }
+Operators indexing_operators() { return kIndexingOperators; }
 
 }  // namespace kiln::onnx

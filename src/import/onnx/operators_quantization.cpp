@@ -136,7 +136,7 @@ Value import_linear_conv(Call& call) {
   return quantized_output(call, channels_first(result), 6);
 }
 
-Value import_gemm(Call& call) {
+Value import_quantized_gemm(Call& call) {
   const bool is_turned = call.flag("transB");
   const Value a = real_input(call, from(0)), b = real_input(call, from(3), is_turned ? 0 : 1);
   Value result = matmul(call.flag("transA") ? transpose(a, {1, 0}) : a, is_turned ? transpose(b, {1, 0}) : b);
@@ -169,7 +169,7 @@ Value import_leaky_relu(Call& call) {
   return quantized_output(call, leaky_relu(real_input(call, from(0)), call.real("alpha", 0.01)), 3);
 }
 
-Value import_softmax(Call& call) {
+Value import_quantized_softmax(Call& call) {
   const Value x = real_input(call, from(0));
   const int axis = normalize_axis(call.integer("axis", -1), x.rank());
   const Value rows = call.integer("opset") < 13 ? merge_axes(x, axis, x.rank()) : x;
@@ -182,7 +182,7 @@ Value import_global_average(Call& call) {
   return quantized_output(call, mean(x, axes_between(first, first + x.rank() - 2)), 3);
 }
 
-Value import_concat(Call& call) {
+Value import_quantized_concat(Call& call) {
   Values parts;
   for (size_t first = 2; call.has_input(first); first += 3) parts.push_back(real_input(call, from(first)));
   return quantized_output(call, concat(parts, call.integer("axis")), 0);
@@ -194,7 +194,7 @@ Value import_where(Call& call) {
 
 Value optional_input(Call& call, size_t index) { return call.has_input(index) ? call.input(index) : Value(); }
 
-Value import_average_pool(Call& call) {
+Value import_quantized_average_pool(Call& call) {
   const bool is_last = call.flag("channels_last");
   const Value x = real_input(call, from(0)), scale = call.scalar_input(3), zero_point = output_zero_point(call, 4);
   call.rebind({is_last ? channels_first(x) : x});
@@ -202,13 +202,13 @@ Value import_average_pool(Call& call) {
   return quantize(is_last ? channels_last(y) : y, scale, zero_point);
 }
 
-Values import_attention(Call& call) {
+Values import_quantized_attention(Call& call) {
   call.rebind({real_input(call, {0, 3, 6}), real_input(call, {1, 4, 7}), call.input(2), optional_input(call, 5),
                optional_input(call, 8)});
   return convert_as<Values>(call, "com.microsoft", "Attention");
 }
 
-Values import_embed_layer_norm(Call& call) {
+Values import_quantized_embed_layer_norm(Call& call) {
   Values inputs{call.input(0), optional_input(call, 1)};
   for (size_t table = 2; table <= 6; ++table)
     inputs.push_back(call.has_input(table) ? real_input(call, {table, table + 6, table + 11}) : Value());
@@ -256,7 +256,7 @@ Value import_gather_blocks(Call& call) {
   return picks_first ? decoded : gather(decoded, indices, picked);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantizationOperators[] = {
     {"ConvInteger", import_conv_integer},
     {"DequantizeLinear", import_dequantize},
     {"DequantizePacked", import_dequantize_packed},
@@ -275,24 +275,24 @@ constexpr Operator kMicrosoftOperators[] = {
     {"DynamicQuantizeMatMul", import_dynamic_matmul},
     {"GatherBlockQuantized", import_gather_blocks},
     {"MatMulIntegerToFloat", import_matmul_to_float},
-    {"QAttention", import_attention},
-    {"QEmbedLayerNormalization", import_embed_layer_norm},
-    {"QGemm", import_gemm},
+    {"QAttention", import_quantized_attention},
+    {"QEmbedLayerNormalization", import_quantized_embed_layer_norm},
+    {"QGemm", import_quantized_gemm},
     {"QLinearAdd", import_binary<Op::Add>},
-    {"QLinearAveragePool", import_average_pool},
-    {"QLinearConcat", import_concat},
+    {"QLinearAveragePool", import_quantized_average_pool},
+    {"QLinearConcat", import_quantized_concat},
     {"QLinearGlobalAveragePool", import_global_average},
     {"QLinearLeakyRelu", import_leaky_relu},
     {"QLinearMul", import_binary<Op::Multiply>},
     {"QLinearSigmoid", import_sigmoid},
-    {"QLinearSoftmax", import_softmax},
+    {"QLinearSoftmax", import_quantized_softmax},
     {"QLinearWhere", import_where},
     {"QuantizeLinear", import_quantize},
 };
 
 }  // namespace
 
-Operators quantization_operators() { return kOperators; }
+Operators quantization_operators() { return kQuantizationOperators; }
 Operators microsoft_quantization_operators() { return kMicrosoftOperators; }
 
 }  // namespace kiln::onnx

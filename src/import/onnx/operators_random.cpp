@@ -47,7 +47,7 @@ Values import_dropout(Call& call) {
   return {select(kept, x / (1 - ratio), 0), kept};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRandomOperators[] = {
     {"Bernoulli", import_bernoulli},
     {"Dropout", import_dropout},
     {"Multinomial", import_multinomial},
@@ -59,6 +59,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators random_operators() { return kOperators; }
+Operators random_operators() { return kRandomOperators; }
 
 }  // namespace kiln::onnx

@@ -111,7 +111,7 @@ Values import_gru(Call& call) {
                           {"sigmoid", "tanh"});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {"GRU", import_gru},
     {"LSTM", [](Call& call) { return import_recurrent(call, Cell::Lstm, {"sigmoid", "tanh", "tanh"}); }},
     {"RNN", [](Call& call) { return import_recurrent(call, Cell::Tanh, {"tanh"}); }},
@@ -119,6 +119,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators recurrent_operators() { return kOperators; }
+Operators recurrent_operators() { return kRecurrentOperators; }
 
 }  // namespace kiln::onnx

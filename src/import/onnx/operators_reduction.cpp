@@ -194,7 +194,7 @@ Values import_cross_entropy(Call& call) {
   return {negative_log_likelihood(call, logarithms), logarithms};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     {"ArgMax", import_arg<Op::Maximum>},
     {"ArgMin", import_arg<Op::Minimum>},
     {"BatchNormalization", import_batch_norm},
@@ -236,6 +236,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return kOperators; }
+Operators reduction_operators() { return kReductionOperators; }
 
 }  // namespace kiln::onnx

@@ -140,7 +140,7 @@ Value import_non_max_suppression(Call& call) {
   return non_max_suppression(boxes, call.input(1), or_zero(2), or_zero(3), call.has_input(4) ? call.input(4) : Value());
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kResamplingOperators[] = {
     {"AffineGrid", import_affine_grid},  {"GridSample", import_grid_sample},
     {"MaxRoiPool", import_max_roi_pool}, {"NonMaxSuppression", import_non_max_suppression},
     {"Resize", import_resize},           {"RoiAlign", import_roi_align},
@@ -149,6 +149,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators resampling_operators() { return kOperators; }
+Operators resampling_operators() { return kResamplingOperators; }
 
 }  // namespace kiln::onnx

@@ -26,7 +26,7 @@ Binding import_erase(Call& call) {
 std::optional<Shape> part_lengths(Value lengths, const Size& size) {
   constexpr int64_t kMostListed = 1024;
   if (!lengths.count().is_constant()) return std::nullopt;
-  const Shape given = sizes_in(lengths, "split");
+  Shape given = sizes_in(lengths, "split");
   if (lengths.rank() > 0) return given;
   const Size& each = given.front();
   lengths.graph().require(1, Requirement::Relation::AtMost, each, "a part must have a length of {} or more, not {}");
@@ -37,7 +37,7 @@ std::optional<Shape> part_lengths(Value lengths, const Size& size) {
   return parts;
 }
 
-Binding import_split(Call& call) {
+Binding import_split_to_sequence(Call& call) {
   const Value x = call.input(0);
   const int axis = normalize_axis(call.integer("axis", 0), x.rank());
   const bool keeps_axis = call.flag("keepdims", true) || call.has_input(1);
@@ -51,7 +51,7 @@ Binding import_split(Call& call) {
                   keeps_axis ? split_into_stack(x, axis, lengths) : Stack{move_axis(x, axis, 0), Values(x.rank() - 1)}};
 }
 
-Value import_concat(Call& call) {
+Value import_concat_from_sequence(Call& call) {
   auto [parts, stack] = call.sequence(0);
   const int64_t axis = call.integer("axis");
   const bool is_new_axis = call.flag("new_axis");
@@ -84,8 +84,8 @@ Binding import_get_element(Call& call) {
   return gather(unsqueeze(element, {0}), 1 - cast(optional->is_present, DType::I64), 0);
 }
 
-constexpr Operator kOperators[] = {
-    {"ConcatFromSequence", import_concat},
+constexpr Operator kSequenceOperators[] = {
+    {"ConcatFromSequence", import_concat_from_sequence},
     {"Optional", import_optional},
     {"OptionalGetElement", import_get_element},
     {"OptionalHasElement", import_has_element},
@@ -95,11 +95,11 @@ constexpr Operator kOperators[] = {
     {"SequenceErase", import_erase},
     {"SequenceInsert", import_insert},
     {"SequenceLength", [](Call& call) { return size_scalar(call.graph(), call.sequence(0).count()); }},
-    {"SplitToSequence", import_split},
+    {"SplitToSequence", import_split_to_sequence},
 };
 
 }  // namespace
 
-Operators sequence_operators() { return kOperators; }
+Operators sequence_operators() { return kSequenceOperators; }
 
 }  // namespace kiln::onnx

@@ -142,7 +142,7 @@ Value import_blocks(Call& call) {
       call.choice<BlockOrder>("mode", {{"DCR", BlockOrder::CellsFirst}, {"CRD", BlockOrder::ChannelsFirst}}));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"CenterCropPad", import_center_crop_pad},
     {"Concat", [](Call& call) { return concat(call.inputs(), call.integer("axis")); }},
     {"Constant", import_constant},
@@ -166,6 +166,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators shape_operators() { return kOperators; }
+Operators shape_operators() { return kShapeOperators; }
 
 }  // namespace kiln::onnx

@@ -61,7 +61,7 @@ Value import_mel_weight_matrix(Call& call) {
                         select(equal(bins, corner(1)), 1, maximum(select(less(bins, corner(1)), rising, falling), 0)));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalOperators[] = {
     {"BlackmanWindow", [](Call& call) { return window(call, {0.42, 0.5, 0.08}); }},
     {"DFT", import_dft},
     {"HammingWindow", import_hamming_window},
@@ -72,6 +72,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators signal_operators() { return kOperators; }
+Operators signal_operators() { return kSignalOperators; }
 
 }  // namespace kiln::onnx

@@ -181,9 +181,9 @@ size_t join_branches(Block& block, size_t first) {
   return end;
 }
 
-class Reader {
+class LegacyReader {
  public:
-  explicit Reader(std::string_view bytes) : blocks_(find_fields(bytes, 1)), is_read_(blocks_.size()) {}
+  explicit LegacyReader(std::string_view bytes) : blocks_(find_fields(bytes, 1)), is_read_(blocks_.size()) {}
 
   Program read() {
     for (const std::string_view block : blocks_) {
@@ -242,7 +242,7 @@ class Reader {
 }  // namespace
 
 Program parse_legacy(std::string_view bytes) try {
-  Program program = Reader(bytes).read();
+  Program program = LegacyReader(bytes).read();
   extract_ports(program);
   return program;
 } catch (const protozero::exception&) {

@@ -26,7 +26,7 @@ Value import_join(Call& call) {
                     call.flag("use_stack"));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kArrayOperators[] = {
     {"array_length lod_array_length", "X", [](Call& call) { return sizes(call.graph(), {call.operand().size(0)}); }},
     {"array_read read_from_array slice_array_dense", "X I",
      [](Call& call) { return gather(call.operand(), position_of(call), 0); }},
@@ -37,6 +37,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators array_operators() { return kOperators; }
+Operators array_operators() { return kArrayOperators; }
 
 }  // namespace kiln::paddle

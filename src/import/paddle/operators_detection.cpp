@@ -128,7 +128,7 @@ Values import_multiclass_nms(Call& call) {
           cast(found, DType::I32), squeeze(reduce(Op::Add, cast(kept, DType::I32), {1}), {1})};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kDetectionOperators[] = {
     {"anchor_generator", "Input", import_anchor_generator},
     {"multiclass_nms3", "BBoxes Scores", import_multiclass_nms},
     {"roi_align", "X ROIs RoisNum", import_roi_align},
@@ -137,6 +137,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators detection_operators() { return kOperators; }
+Operators detection_operators() { return kDetectionOperators; }
 
 }  // namespace kiln::paddle

@@ -160,7 +160,7 @@ Value import_masked_fill(Call& call) {
   return select(call.operand("mask"), cast(call.operand("value"), call.operand().dtype()), call.operand());
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kElementwiseOperators[] = {
     {"abs", "X", import_primitive<Op::Absolute>},
     {"acos", "X", import_unary<acos>},
     {"acosh", "X", import_unary<acosh>},
@@ -256,6 +256,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators elementwise_operators() { return kOperators; }
+Operators elementwise_operators() { return kElementwiseOperators; }
 
 }  // namespace kiln::paddle

@@ -248,7 +248,7 @@ Value import_temporal_shift(Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kImageOperators[] = {
     {"bicubic_interp bilinear_interp linear_interp nearest_interp trilinear_interp "
      "bicubic_interp_v2 bilinear_interp_v2 linear_interp_v2 nearest_interp_v2 trilinear_interp_v2",
      "X OutSize SizeTensor scale=Scale; data_format=data_layout", import_interpolate},
@@ -271,6 +271,6 @@ Value with_channels_first(Call& call, const std::function<Value(Value)>& functio
   return has_channels_last(call) && x.rank() > 2 ? channels_last(function(channels_first(x))) : function(x);
 }
 
-Operators image_operators() { return kOperators; }
+Operators image_operators() { return kImageOperators; }
 
 }  // namespace kiln::paddle

@@ -144,7 +144,7 @@ Value import_masked_select(Call& call) {
   return gather(flat(call.operand()), nonzero(flat(call.operand("Mask"))), 0);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {"argsort", "X", import_argsort},
     {"embedding lookup_table lookup_table_v2", "Ids W", import_embedding},
     {"gather index_select", "X Index axis=Axis=dim", import_gather},
@@ -175,6 +175,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators indexing_operators() { return kOperators; }
+Operators indexing_operators() { return kIndexingOperators; }
 
 }  // namespace kiln::paddle

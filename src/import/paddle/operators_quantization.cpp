@@ -43,7 +43,7 @@ void require_inference(Call& call) {
 }
 
 template <bool quantizes>
-Value import_linear(Call& call) {
+Value import_linear_quantization(Call& call) {
   require_inference(call);
   call.ignore("ZeroPoint");  // As Paddle does.
   Value x = call.operand();
@@ -77,17 +77,17 @@ Value import_observer(Call& call) {
 
 constexpr std::string_view kLinear = "X Scale ZeroPoint InAccum InState";
 
-constexpr Operator kOperators[] = {
-    {"dequantize_linear", kLinear, import_linear<false>},
+constexpr Operator kQuantizationOperators[] = {
+    {"dequantize_linear", kLinear, import_linear_quantization<false>},
     {"fake_channel_wise_quantize_dequantize_abs_max", "X", import_with_own_bound<true>},
     {"fake_quantize_dequantize_abs_max", "X", import_with_own_bound<false>},
     {"fake_quantize_dequantize_moving_average_abs_max", "X InScale InAccum InState", import_with_stored_bound},
     {"moving_average_abs_max_scale", "X InAccum InState", import_observer},
-    {"quantize_linear", kLinear, import_linear<true>},
+    {"quantize_linear", kLinear, import_linear_quantization<true>},
 };
 
 }  // namespace
 
-Operators quantization_operators() { return kOperators; }
+Operators quantization_operators() { return kQuantizationOperators; }
 
 }  // namespace kiln::paddle

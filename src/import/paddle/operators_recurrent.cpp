@@ -55,10 +55,11 @@ Values import_rnn(Call& call) {
   return {x, {}, concat(hidden, 0), recurrence.cell == Cell::Lstm ? concat(cell, 0) : Value()};
 }
 
-constexpr Operator kOperators[] = {{"rnn", "Input PreState WeightList SequenceLength DropoutState", import_rnn}};
+constexpr Operator kRecurrentOperators[] = {
+    {"rnn", "Input PreState WeightList SequenceLength DropoutState", import_rnn}};
 
 }  // namespace
 
-Operators recurrent_operators() { return kOperators; }
+Operators recurrent_operators() { return kRecurrentOperators; }
 
 }  // namespace kiln::paddle

@@ -153,7 +153,7 @@ Value import_addmm(Call& call) {
 constexpr std::string_view kReduction = "X axis=dim; keepdim=keep_dim dtype=out_dtype";
 constexpr std::string_view kNorm = "X Scale Bias; data_format=data_layout";
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     {"addmm", "Input X Y; alpha=Alpha beta=Beta", import_addmm},
     {"affine_channel", kNorm, import_channel_norm<unchanged>},
     {"all reduce_all", kReduction, import_reduce<combined_truth<Op::Minimum>>},
@@ -183,6 +183,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return kOperators; }
+Operators reduction_operators() { return kReductionOperators; }
 
 }  // namespace kiln::paddle

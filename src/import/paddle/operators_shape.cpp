@@ -193,7 +193,7 @@ Value import_pad3d(Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"arange range", "Start End Step", import_arange},
     {"assign_value", "output; values=ValuesTensor=fp32_values=int32_values=int64_values=bool_values=fp64_values",
      import_assign_value},
@@ -235,6 +235,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators shape_operators() { return kOperators; }
+Operators shape_operators() { return kShapeOperators; }
 
 }  // namespace kiln::paddle

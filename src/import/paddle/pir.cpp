@@ -76,7 +76,7 @@ Declaration parse_type(const json& type) {
   return declared;
 }
 
-class Reader {
+class PirReader {
  public:
   Program read(const json& root) {
     if (root.at("base_code").at("magic") != "pir") fail("{}", kDamaged);
@@ -233,7 +233,7 @@ class Reader {
 
 Program parse_pir(std::string_view bytes) try {
   check_depth(bytes);
-  return Reader().read(json::parse(bytes));
+  return PirReader().read(json::parse(bytes));
 } catch (const Failure&) {
   throw;
 } catch (const std::exception&) {  // From any access to a part that is absent or of another kind.

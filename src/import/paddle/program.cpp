@@ -6,7 +6,7 @@ namespace kiln::paddle {
 namespace {
 
 template <typename T>
-T attribute_or(const Operation& operation, std::string_view name, T fallback) {
+T attribute_or(const Operation& operation, std::string_view name, const T& fallback) {
   const auto found = operation.attributes.find(name);
   const T* value = found == operation.attributes.end() ? nullptr : std::get_if<T>(&found->second);
   return value == nullptr ? fallback : *value;

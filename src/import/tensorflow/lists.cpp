@@ -62,9 +62,9 @@ Value import_from_tensor(const Call& call) {
 Value import_reserve(const Call& call) { return with_declared_items(call, call.scalar_input(1), 0); }
 Value import_empty(const Call& call) { return with_declared_items(call, size_scalar(call.graph(), 0), 0); }
 Value import_length(const Call& call) { return size_scalar(call.graph(), length_of(call.input(0)), DType::I32); }
-Value import_resize(const Call& call) { return resized(call.input(0), max(read_size(call.input(1)), 0)); }
+Value import_list_resize(const Call& call) { return resized(call.input(0), max(read_size(call.input(1)), 0)); }
 Value import_stack(const Call& call) { return readable(call, 1); }
-Value import_gather(const Call& call) { return gather(readable(call, 2), call.input(1), 0); }
+Value import_list_gather(const Call& call) { return gather(readable(call, 2), call.input(1), 0); }
 
 Value import_set_item(const Call& call) {
   Value list = call.input(0);
@@ -74,7 +74,7 @@ Value import_set_item(const Call& call) {
 }
 
 /// The list grows to hold the greatest position.
-Value import_scatter(const Call& call) {
+Value import_list_scatter(const Call& call) {
   const Value positions = call.input(2), list = call.input(0);
   const Size needed = read_size(reduce(Op::Maximum, pad(positions + 1, {1}, {0}), {0}));
   return stored(resized(list, max(length_of(list), needed)), positions, call.input(1));
@@ -92,24 +92,24 @@ Values import_pop_back(const Call& call) {
   return {parts[0], squeeze(parts[1], {0})};
 }
 
-Values import_concat(const Call& call) {
+Values import_list_concat(const Call& call) {
   const Value list = readable(call, 1);
   if (list.rank() < 2) fail("scalars cannot be concatenated");
   return {merge_axes(list, 0, 2), expand(size_scalar(call.graph(), list.size(1)), {list.size(0)})};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kListOperators[] = {
     {"EmptyTensorList", import_empty},
-    {"TensorListConcatV2", import_concat},
+    {"TensorListConcatV2", import_list_concat},
     {"TensorListFromTensor", import_from_tensor},
-    {"TensorListGather", import_gather},
-    {"TensorListGetItem", import_gather},
+    {"TensorListGather", import_list_gather},
+    {"TensorListGetItem", import_list_gather},
     {"TensorListLength", import_length},
     {"TensorListPopBack", import_pop_back},
     {"TensorListPushBack", import_push_back},
     {"TensorListReserve", import_reserve},
-    {"TensorListResize", import_resize},
-    {"TensorListScatterIntoExistingList", import_scatter},
+    {"TensorListResize", import_list_resize},
+    {"TensorListScatterIntoExistingList", import_list_scatter},
     {"TensorListSetItem", import_set_item},
     {"TensorListStack", import_stack},
 };
@@ -123,6 +123,6 @@ Value with_items_of(Value list, const Type& item) {
   return expand(scalar(list.graph(), 0, item.dtype), std::move(shape));
 }
 
-Operators list_operators() { return kOperators; }
+Operators list_operators() { return kListOperators; }
 
 }  // namespace kiln::tensorflow

@@ -82,7 +82,7 @@ Value import_select(const Call& call) {
   return select(by_rows ? one_for_each(condition, a, 0, "condition") : condition, a, call.input(2));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kElementwiseOperators[] = {
     {"Abs", primitive<Op::Absolute>},
     {"Acos", of_one<acos>},
     {"Acosh", of_one<acosh>},
@@ -161,6 +161,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators elementwise_operators() { return kOperators; }
+Operators elementwise_operators() { return kElementwiseOperators; }
 
 }  // namespace kiln::tensorflow

@@ -174,7 +174,7 @@ Value import_blocks(const Call& call) {
   return in_own_layout(call, channels_last(kRearrange(x, call.integer("block_size"), BlockOrder::CellsFirst)));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kImageOperators[] = {
     {"AvgPool", import_pool},
     {"AvgPool3D", import_pool},
     {"Conv2D", import_conv},
@@ -194,6 +194,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators image_operators() { return kOperators; }
+Operators image_operators() { return kImageOperators; }
 
 }  // namespace kiln::tensorflow

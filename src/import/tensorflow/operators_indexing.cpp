@@ -147,7 +147,7 @@ Value import_format_permute(const Call& call) {
   return gather(x, sizes(call.graph(), order), 0);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {"DataFormatVecPermute", import_format_permute},
     {"Gather", import_gather},
     {"GatherNd", import_gather_nd},
@@ -171,6 +171,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators indexing_operators() { return kOperators; }
+Operators indexing_operators() { return kIndexingOperators; }
 
 }  // namespace kiln::tensorflow

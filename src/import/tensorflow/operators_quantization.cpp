@@ -74,7 +74,7 @@ Value import_quantize_and_dequantize(const Call& call) {
   return value_of(level, lowest, highest, step, scalar(call.graph(), 0, x.dtype()));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantizationOperators[] = {
     {"FakeQuantWithMinMaxArgs", import_fake_quant_args},
     {"FakeQuantWithMinMaxVars", import_fake_quant_vars},
     {"FakeQuantWithMinMaxVarsPerChannel", import_fake_quant_vars},
@@ -85,6 +85,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators quantization_operators() { return kOperators; }
+Operators quantization_operators() { return kQuantizationOperators; }
 
 }  // namespace kiln::tensorflow

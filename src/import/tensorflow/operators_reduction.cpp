@@ -88,7 +88,7 @@ Value import_lrn(const Call& call) {
   return by_channel(call, [&](Value x) { return local_response_norm(x, size, alpha, beta, bias); });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     {"All", reduction<all>},
     {"Any", reduction<any>},
     {"ArgMax", import_position<Op::Maximum>},
@@ -115,6 +115,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return kOperators; }
+Operators reduction_operators() { return kReductionOperators; }
 
 }  // namespace kiln::tensorflow

@@ -120,7 +120,7 @@ Value import_crop_and_resize(const Call& call) {
   return select(unsqueeze(is_inside, {-1}), sampled, call.real("extrapolation_value", 0));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSelectionOperators[] = {
     {"CombinedNonMaxSuppression", import_combined_suppression},
     {"CropAndResize", import_crop_and_resize},
     {"NonMaxSuppression", import_suppression},
@@ -136,6 +136,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators selection_operators() { return kOperators; }
+Operators selection_operators() { return kSelectionOperators; }
 
 }  // namespace kiln::tensorflow

@@ -215,7 +215,7 @@ Value import_batch_to_space(const Call& call) {
   return slice(x, blocks.before, Integers(x.rank(), 1), std::move(shape));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"BatchToSpaceND", import_batch_to_space},
     {"BroadcastTo", import_broadcast_to},
     {"Concat", import_concat},
@@ -248,6 +248,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators shape_operators() { return kOperators; }
+Operators shape_operators() { return kShapeOperators; }
 
 }  // namespace kiln::tensorflow

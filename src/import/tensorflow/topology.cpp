@@ -8,7 +8,7 @@
 namespace kiln::tensorflow {
 namespace {
 
-std::string_view plain(std::string_view op) { return op.substr(op.starts_with("Ref") ? 3 : 0); }
+std::string_view without_ref(std::string_view op) { return op.substr(op.starts_with("Ref") ? 3 : 0); }
 
 std::vector<Site> predecessors(const Flow& flow, Site site) {
   std::vector<Site> sites;
@@ -32,7 +32,7 @@ std::vector<Site> running_order(const Flow& flow, std::vector<Site> roots) {
       }
       for (const Site before : predecessors(flow, site)) {
         const auto known = is_done.find(before);
-        if (plain(site.node->op) == "Merge" && plain(before.node->op) == "NextIteration") {
+        if (without_ref(site.node->op) == "Merge" && without_ref(before.node->op) == "NextIteration") {
           roots.push_back(before);
         } else if (known == is_done.end()) {
           stack.push_back(before);
@@ -52,7 +52,7 @@ std::string_view loop_name(const NodeDef& enter) { return enter.field("frame_nam
 bool is_version_1_control(std::string_view op) {
   static const std::set<std::string_view> kOps{"Switch", "_SwitchN",      "Merge",   "Enter",
                                                "Exit",   "NextIteration", "LoopCond"};
-  return kOps.contains(plain(op));
+  return kOps.contains(without_ref(op));
 }
 
 Topology::Topology(const Flow& flow, const Names& output_names) {
@@ -105,7 +105,7 @@ void Topology::place(size_t position) {
   }
   for (const size_t control : node.controls) follow(nodes[control], nodes[control].guards);
 
-  const std::string_view op = plain(node->op);
+  const std::string_view op = without_ref(node->op);
   if (op == "Enter") {
     node.loops.push_back(&*node);
     node.guards = {format("in {}", loop_name(*node))};

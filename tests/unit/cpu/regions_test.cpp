@@ -39,7 +39,10 @@ TEST_P(Regions, RandomGraphs) {
 
 TEST_P(Regions, FunctionsAreAccurateEverywhere) {
   std::vector<double> points{0, -0.0, INFINITY, -INFINITY, NAN, 88.7, -87.3, 3e38, -3e38, 1e-40};
-  for (double x = 1e-30; x < 1e10; x *= 1.07) points.insert(points.end(), {x, -x});
+  for (int step = 0; step < 1362; ++step) {  // From 1e-30 to 1e10.
+    const double x = 1e-30 * std::pow(1.07, step);
+    points.insert(points.end(), {x, -x});
+  }
   const std::array inputs{Tensor::from_reals(DType::F32, {std::ssize(points)}, points)};
   for (const std::string op :
        {"exp %x", "log %x", "tanh %x", "erf %x", "sqrt %x", "floor %x", "ceil %x", "round %x", "sign %x", "absolute %x",
