@@ -15,7 +15,8 @@ FUZZ_TARGETS ?= onnx graph_def saved_model paddle_legacy paddle_json engine npy 
 FUZZ_SECONDS ?= 900
 # Under the sanitizers, the tests left out would take longer than all the others.
 SANITIZED_UNIT_TESTS := -*/Portable:*Thousand*:*InHalf:*Exactly
-SANITIZED_TESTS := $(patsubst %,tests/python/test_%.py,onnx_files engine_files)
+SANITIZED_TESTS := $(patsubst %,tests/python/test_%.py,onnx_files engine_files operators quantized_models gguf \
+  edge_cases control_flow recurrent running contexts shapes refit)
 # Python and its extension stay as they are, and get the sanitized library in place of the usual one.
 PRELOAD_SANITIZED = ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive LD_PRELOAD="$(shell $(CLANG) \
   -print-file-name=libclang_rt.asan-x86_64.so) $(CURDIR)/build-sanitized/python/tensorkiln/lib/libtensorkiln.so"
@@ -61,7 +62,8 @@ test-sanitized: build-sanitized build/seeds ## Run tests and the fuzz seeds unde
 	  LSAN_OPTIONS=suppressions=tests/leaks.supp build-sanitized/unit_tests --gtest_brief=1 \
 	  '--gtest_filter=$(SANITIZED_UNIT_TESTS)'
 	echo $(FUZZ_TARGETS) | xargs -n 1 -P $(JOBS) tests/fuzz/replay build-sanitized/fuzzer build/seeds
-	$(RUN) $(PRELOAD_SANITIZED) pytest --numprocesses $(JOBS) --capture=sys -k "not cuda" $(SANITIZED_TESTS)
+	$(RUN) $(PRELOAD_SANITIZED) pytest --numprocesses $(JOBS) --capture=sys -k "not cuda" -m "not slow" \
+	  $(SANITIZED_TESTS)
 
 fuzz: debian-sanitize debian-test build/seeds ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS
 	$(call compile_sanitized,build-fuzz,Release,fuzzer)

@@ -20,6 +20,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(kiln_cuda OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE} ${KILN_CUDNN_INCLUDE})
 target_link_libraries(kiln_cuda PUBLIC kiln_runtime ${CMAKE_DL_LIBS})
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_merge_sources(kiln_cuda)
 kiln_precompile(kiln_cuda)
 

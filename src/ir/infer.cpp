@@ -68,7 +68,7 @@ class Inference {
   template <typename List>
   static const List& per_axis(const List& list, int rank) {
     if (std::ssize(list) != rank) fail("{} should have {} entries", bracketed(list), rank);
-    return list;
+    return list;  // NOLINT(bugprone-return-const-ref-from-parameter): the next overload refuses a temporary.
   }
   template <typename List>
   static void per_axis(const List&& list, int rank) = delete;

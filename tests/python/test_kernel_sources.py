@@ -20,8 +20,8 @@ from bench.export import exported
 TOOL = PACKAGE.parents[1] / "compile_kernels"
 MAIN_CAPABILITIES = [90, 80]
 OPERATORS = [
-    variant
-    for variant in read_cases("operators.txt", modes="dynamic", precisions="fp32", literals="fixed")
+    pytest.param(variant, marks=pytest.mark.slow if index % 3 else ())
+    for index, variant in enumerate(read_cases("operators.txt", modes="dynamic", precisions="fp32", literals="fixed"))
     if not variant.error
 ]
 

@@ -32,9 +32,15 @@ QUICK = {
     "dynamo": {"minilm", "unet3d_narrow", "convnext", "llama"},
 }
 
+
+def is_quick(name, exporter, device, precision):
+    # Without AVX-512, PyTorch takes minutes over 3-D convolutions in bf16.
+    return name in QUICK[exporter] and (name, device, precision) != ("unet3d_narrow", "cpu", "bf16")
+
+
 # Networks vary fastest, so that parallel workers begin on different exports and do not wait for each other.
 MATRIX = [
-    pytest.param(name, exporter, *target, marks=() if name in QUICK[exporter] else pytest.mark.slow)
+    pytest.param(name, exporter, *target, marks=() if is_quick(name, exporter, *target) else pytest.mark.slow)
     for target in TARGETS
     for exporter in EXPORTERS
     for name in EVERY_NETWORK
