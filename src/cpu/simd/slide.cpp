@@ -34,9 +34,8 @@ class Fetcher {
 /// One vector of channels of kPixels pixels. It takes kTaps neighbouring taps at a time, and loads each input once for
 /// all of them; with one tap at a time, any stride and dilation will do.
 template <Op kCombine, int kTaps, int kStride, bool kHasGroups, bool kIsInside>
-HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t channel) {
+HWY_INLINE void slide_pixels(const LineWindow& window, int64_t pixel, int64_t channel, const Lanes& lanes) {
   constexpr int kInputs = (kPixels - 1) * kStride + kTaps;
-  const Lanes lanes(window.channels - channel);
   const int64_t channels = window.channels;
   const int64_t step = kTaps == 1 ? window.stride : 1;
   const Vector padding = splat(kCombine == Op::Maximum ? -std::numeric_limits<float>::infinity() : 0);
@@ -106,10 +105,14 @@ void slide(const LineWindow& given) {
     for (int64_t channel = 0; channel < window.channels; channel += kLanes) {
       upcoming.advance();
       next_result.advance();
-      if (is_inside) {
-        slide_pixels<kCombine, kTaps, kStride, kHasGroups, true>(window, pixel, channel);
+      // Where loads have no masks, whole vectors get code of their own, which never asks how many lanes there are.
+      const Lanes some(window.channels - channel), lanes = HWY_MEM_OPS_MIGHT_FAULT ? Lanes() : some;
+      if (HWY_MEM_OPS_MIGHT_FAULT && channel + kLanes > window.channels) {
+        slide_pixels<kCombine, kTaps, kStride, kHasGroups, false>(window, pixel, channel, some);
+      } else if (is_inside) {
+        slide_pixels<kCombine, kTaps, kStride, kHasGroups, true>(window, pixel, channel, lanes);
       } else {
-        slide_pixels<kCombine, kTaps, kStride, kHasGroups, false>(window, pixel, channel);
+        slide_pixels<kCombine, kTaps, kStride, kHasGroups, false>(window, pixel, channel, lanes);
       }
     }
   }
