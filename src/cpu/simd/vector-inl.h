@@ -48,6 +48,9 @@ class Lanes {
 
  private:
   HWY_NOINLINE static Vector load_some(const float* from, int64_t count) {
+    // AMD lets AVX2's masked lanes fault, which they cannot do on the page of a lane that is read.
+    if (HWY_TARGET == HWY_AVX2 && count > 0 && reinterpret_cast<uintptr_t>(from) % 4096 <= 4096 - sizeof(Vector))
+      return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, from);
     float lanes[kLanes] = {};
     for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] = lane < count ? from[lane] : 0;
     return hn::LoadU(kFloats, lanes);
