@@ -18,6 +18,13 @@ void check_nodes(const Graph& graph, bool is_body, std::set<std::string>& bound)
       if (!bound.insert(symbol).second) fail("{}: the size {} is set twice", node->origin(), symbol);
       own.push_back(symbol);
     }
+    std::set<std::string> used;
+    for (const Value output : node->outputs()) {
+      for (const Size& size : output.shape()) size.collect_symbols(used);
+    }
+    for (const std::string& symbol : used) {
+      if (!bound.contains(symbol)) fail("{}: nothing sets the size {}", node->origin(), symbol);
+    }
     if (node->body() != nullptr) check_nodes(*node->body(), true, bound);
     for (const auto& subgraph : node->subgraphs()) check_nodes(*subgraph, false, bound);
   }

@@ -60,6 +60,7 @@ TEST_F(EngineFileTest, AGraphIsCheckedAsAWhole) {
       {branch + "shape0=[2]" + longer + longer, "another size than it declares"},
       {branch + "shape0=[4000]" + wider + wider, "another size than it declares"},
       {"%z = input \"z\" f32[n]\n" + positions, "the size n is set twice"},
+      {"%y = reshape %x shape=[n]", "nothing sets the size n"},
       {"symbol n in [1, 2]\n" + positions, "n has two ranges"},
       {"%y = iota length=[n]\nsymbol n in [1, 2]", "n has two ranges"},
   };
