@@ -60,9 +60,9 @@ int64_t bytes_moved(const Region& region, const Bindings& sizes) {
 }  // namespace
 
 Facilities::Facilities(std::shared_ptr<Backend> opened, EngineOptions given)
-    : backend(std::move(opened)), options(std::move(given)), working_memory(options.allocator) {
-  if (!working_memory) {
-    working_memory = [backend = backend](int64_t bytes) {
+    : backend(std::move(opened)), options(std::move(given)), allocate(options.allocator) {
+  if (!allocate) {
+    allocate = [backend = backend](int64_t bytes) {
       try {
         return backend->reserve(bytes);
       } catch (const OutOfHostMemory& error) {
@@ -70,7 +70,7 @@ Facilities::Facilities(std::shared_ptr<Backend> opened, EngineOptions given)
       }
     };
   }
-  if (options.memory_limit > 0) working_memory = limited(working_memory, options.memory_limit);
+  working_memory = options.memory_limit > 0 ? limited(allocate, options.memory_limit) : allocate;
 }
 
 /// Holds a runner for one run.
@@ -112,7 +112,7 @@ Variant::Variant(EngineFile file, Facilities facilities)
                                  .threads = options.threads,
                                  .cache = &cache,
                                  .log = options.log,
-                                 .weight_memory = options.allocator};
+                                 .allocate = facilities_.allocate};
   Backend& backend = *facilities_.backend;
   program_ = has_control(*lowered_)
                  ? compile_staged(*lowered_, backend, target_for(file_, *lowered_, backend), settings)

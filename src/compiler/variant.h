@@ -22,7 +22,8 @@ struct Facilities {
 
   std::shared_ptr<Backend> backend;
   EngineOptions options;
-  Allocator working_memory;  ///< Within the limit.
+  Allocator allocate;        ///< The caller's, or else the back end's.
+  Allocator working_memory;  ///< The same, within the limit.
 };
 
 /// One canonical graph with one set of weights, compiled for one device. Every method is thread-safe.

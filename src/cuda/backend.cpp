@@ -52,10 +52,7 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override { return pool_->allocate(bytes, stream); }
 
-  std::shared_ptr<void> reserve(int64_t bytes) override {
-    const CurrentContext current(device_.context);
-    return allocate_device(bytes);
-  }
+  std::shared_ptr<void> reserve(int64_t bytes) override { return pool_->reserve(bytes); }
 
   bool is_capturing(void* stream) const override {
     if (stream == nullptr) return false;

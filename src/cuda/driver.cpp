@@ -10,6 +10,12 @@ namespace {
 constexpr int kOldestCapability = 75;
 constexpr const char* kDriverAdvice = "An NVIDIA GPU with driver 580 or later is needed";
 
+void check_allocation(CUresult result, std::string_view kind, int64_t bytes) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    throw OutOfMemory(format("out of {} memory: {} bytes could not be allocated", kind, bytes));
+  check(result, "an allocation");
+}
+
 }  // namespace
 
 const DynamicLibrary& driver_library() {
@@ -53,9 +59,15 @@ Device::Device(int ordinal) : ordinal(ordinal) {
   KILN_CUDA(cuDevicePrimaryCtxRetain, &context, device);
 }
 
-CurrentContext::CurrentContext(CUcontext context) { KILN_CUDA_UNCHECKED(cuCtxPushCurrent, context); }
+CurrentContext::CurrentContext(CUcontext context) {
+  KILN_CUDA_UNCHECKED(cuCtxPushCurrent, context);
+  KILN_CUDA_UNCHECKED(cuThreadExchangeStreamCaptureMode, &capture_mode_);
+}
 
-CurrentContext::~CurrentContext() { KILN_CUDA_UNCHECKED(cuCtxPopCurrent, nullptr); }
+CurrentContext::~CurrentContext() {
+  KILN_CUDA_UNCHECKED(cuThreadExchangeStreamCaptureMode, &capture_mode_);
+  KILN_CUDA_UNCHECKED(cuCtxPopCurrent, nullptr);
+}
 
 CUcontext current_context() {
   CUcontext context = nullptr;
@@ -65,10 +77,7 @@ CUcontext current_context() {
 
 std::shared_ptr<void> allocate_device(int64_t bytes) {
   CUdeviceptr address = 0;
-  const CUresult result = KILN_CUDA_UNCHECKED(cuMemAlloc, &address, std::max<int64_t>(bytes, 1));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY)
-    throw OutOfMemory(format("out of GPU memory: {} bytes could not be allocated", bytes));
-  check(result, "cuMemAlloc");
+  check_allocation(KILN_CUDA_UNCHECKED(cuMemAlloc, &address, std::max<int64_t>(bytes, 1)), "GPU", bytes);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
   return own(reinterpret_cast<void*>(address),
              [](void* memory) { KILN_CUDA_UNCHECKED(cuMemFree, device_address(memory)); });
@@ -76,7 +85,9 @@ std::shared_ptr<void> allocate_device(int64_t bytes) {
 
 std::shared_ptr<void> allocate_pinned(int64_t bytes) {
   void* address = nullptr;
-  KILN_CUDA(cuMemHostAlloc, &address, std::max<int64_t>(bytes, 1), CU_MEMHOSTALLOC_DEVICEMAP);
+  check_allocation(
+      KILN_CUDA_UNCHECKED(cuMemHostAlloc, &address, std::max<int64_t>(bytes, 1), CU_MEMHOSTALLOC_DEVICEMAP),
+      "pinned host", bytes);
   return own(address, [](void* memory) { KILN_CUDA_UNCHECKED(cuMemFreeHost, memory); });
 }
 
@@ -84,6 +95,12 @@ std::shared_ptr<CUstream_st> make_stream() {
   CUstream stream = nullptr;
   KILN_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   return own(stream, [](CUstream owned) { KILN_CUDA_UNCHECKED(cuStreamDestroy, owned); });
+}
+
+StreamIdentity identity_of(CUstream stream) {
+  unsigned long long number = 0;
+  KILN_CUDA(cuStreamGetId, stream, &number);
+  return StreamIdentity{number};
 }
 
 std::shared_ptr<CUevent_st> make_event(CUevent_flags flags) {

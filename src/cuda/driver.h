@@ -33,13 +33,17 @@ struct Device {
   int driver_version = 0;
 };
 
-/// Makes a context current on this thread for a scope.
+/// Makes a context current on this thread for a scope, in which the thread may also allocate, free and load kernels
+/// while a caller captures a CUDA graph in the strictest mode.
 class CurrentContext {
  public:
   explicit CurrentContext(CUcontext context);
   CurrentContext(const CurrentContext&) = delete;
   CurrentContext& operator=(const CurrentContext&) = delete;
   ~CurrentContext();
+
+ private:
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 CUcontext current_context();
@@ -60,6 +64,9 @@ std::shared_ptr<void> allocate_device(int64_t bytes);
 std::shared_ptr<void> allocate_pinned(int64_t bytes);
 /// It does not synchronise with the legacy default stream.
 std::shared_ptr<CUstream_st> make_stream();
+/// A handle does not identify a stream: CU_STREAM_PER_THREAD stands for many, and a new stream may get an old handle.
+enum class StreamIdentity : uint64_t {};
+StreamIdentity identity_of(CUstream stream);
 std::shared_ptr<CUevent_st> make_event(CUevent_flags flags = CU_EVENT_DEFAULT);
 /// Copies in any direction, and waits.
 void copy_memory(void* to, const void* from, int64_t bytes);

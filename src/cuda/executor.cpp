@@ -17,31 +17,22 @@ class Fence {
  public:
   void place(CUstream stream) {
     KILN_CUDA(cuEventRecord, event_.get(), stream);
-    stream_ = stream;
+    stream_ = identity_of(stream);
   }
   /// Holds back what comes next on `stream` until that run has ended.
   void precede(CUstream stream) const {
-    if (stream_ && *stream_ != stream) KILN_CUDA(cuStreamWaitEvent, stream, event_.get(), 0);
+    if (stream_ && *stream_ != identity_of(stream)) KILN_CUDA(cuStreamWaitEvent, stream, event_.get(), 0);
   }
   CUresult wait() {
-    return std::exchange(stream_, std::nullopt) ? KILN_CUDA_UNCHECKED(cuEventSynchronize, event_.get()) : CUDA_SUCCESS;
+    if (!std::exchange(stream_, std::nullopt)) return CUDA_SUCCESS;
+    const CurrentContext current(context_);
+    return KILN_CUDA_UNCHECKED(cuEventSynchronize, event_.get());
   }
 
  private:
+  CUcontext context_ = current_context();
   std::shared_ptr<CUevent_st> event_ = make_event(CU_EVENT_DISABLE_TIMING);
-  std::optional<CUstream> stream_;
-};
-
-/// Lets this thread allocate, and load kernels, while the caller captures in the strictest mode.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { KILN_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { KILN_CUDA_UNCHECKED(cuThreadExchangeStreamCaptureMode, &mode_); }
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  std::optional<StreamIdentity> stream_;
 };
 
 /// What an executor's plans share.
@@ -128,7 +119,6 @@ class CudaPlan final : public Plan {
     } catch (...) {
       // The caller may free its buffers as soon as it hears of the failure, and the next run reuses ours.
       KILN_CUDA_UNCHECKED(cuStreamSynchronize, stream_);
-      *resources_.scratch.status = {};
       throw;
     }
     if (call.mode == Call::Mode::Detached) return resources_.fence.place(stream_);
@@ -189,7 +179,6 @@ class CudaPlan final : public Plan {
   }
 
   void capture(const Call& call) {
-    const RelaxedCapture relaxed;
     // Freeing memory would wait for the device, which spoils a capture.
     const auto keep_scratch = [&] {
       resources_.captured.insert(resources_.scratch.arena.memory());
@@ -274,7 +263,6 @@ class CudaExecutor final : public Executor {
 
   std::unique_ptr<Plan> plan(const Bindings& sizes) override {
     const CurrentContext current(program_.setting().device.context);
-    const RelaxedCapture relaxed;
     return std::make_unique<CudaPlan>(program_, resources_, sizes);
   }
 
@@ -292,7 +280,6 @@ class CudaExecutor final : public Executor {
 
 std::unique_ptr<Executor> make_cuda_executor(const CudaProgram& program, const Allocator& working_memory) {
   const CurrentContext current(program.setting().device.context);
-  const RelaxedCapture relaxed;
   return std::make_unique<CudaExecutor>(program, working_memory);
 }
 

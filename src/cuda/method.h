@@ -35,8 +35,8 @@ struct Method {
 /// long as a method holds it. Not thread-safe.
 class Loader {
  public:
-  Loader(const Device& device, const Schedule& schedule, const Allocator& allocate = {})
-      : device_(device), schedule_(schedule), allocate_(allocate ? allocate : allocate_device) {}
+  Loader(const Device& device, const Schedule& schedule, Allocator allocate)
+      : device_(device), schedule_(schedule), allocate_(std::move(allocate)) {}
 
   /// Fills in methods that have their step and candidate. Cubins are looked up in `cache`, but not stored.
   void load(std::span<Method* const> methods, Cache* cache);

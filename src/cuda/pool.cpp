@@ -18,23 +18,33 @@ int64_t block_size(int64_t bytes) {
 }  // namespace
 
 std::shared_ptr<void> Pool::allocate(int64_t bytes, Stream stream) {
-  Block block{nullptr, block_size(bytes), stream};
+  const CurrentContext current(context_);
+  Block block{nullptr, block_size(bytes),
+              stream.transform([](void* handle) { return identity_of(static_cast<CUstream>(handle)); })};
   {
     const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find_if(
-        free_, [&](const Block& other) { return other.bytes == block.bytes && other.stream == stream; });
+        free_, [&](const Block& other) { return other.bytes == block.bytes && other.stream == block.stream; });
     if (found != free_.end()) {
       block = std::move(*found);
       free_.erase(found);
     }
   }
-  if (!block.memory) {
-    const CurrentContext current(context_);
-    block.memory = allocate_device(block.bytes);
-  }
+  if (!block.memory) block.memory = reserve(block.bytes);
   void* address = block.memory.get();
   return {address,
           [pool = shared_from_this(), block = std::move(block)](void*) mutable { pool->give_back(std::move(block)); }};
+}
+
+std::shared_ptr<void> Pool::reserve(int64_t bytes) {
+  const CurrentContext current(context_);
+  try {
+    return allocate_device(bytes);
+  } catch (const OutOfMemory&) {
+    const std::lock_guard lock(mutex_);
+    free_.clear();
+    return allocate_device(bytes);
+  }
 }
 
 void Pool::give_back(Block block) {

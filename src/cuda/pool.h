@@ -14,12 +14,14 @@ class Pool : public std::enable_shared_from_this<Pool> {
  public:
   explicit Pool(CUcontext context) : context_(context) {}
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream);
+  /// Memory that does not come back to the pool. If the device has too little, the free blocks make way.
+  std::shared_ptr<void> reserve(int64_t bytes);
 
  private:
   struct Block {
     std::shared_ptr<void> memory;
     int64_t bytes;
-    Stream stream;
+    std::optional<StreamIdentity> stream;
   };
 
   void give_back(Block block);

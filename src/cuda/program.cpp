@@ -30,7 +30,7 @@ CudaProgram::CudaProgram(const Device& device, const Graph& lowered, const Compi
       problems_{schedule_, device.architecture, settings.precision},
       setting_{device, schedule_, problems_.device_symbols},
       rungs_(schedule_.steps.size()),
-      loader_(device, schedule_, settings.weight_memory) {
+      loader_(device, schedule_, settings.allocate) {
   setting_.copy = loader_.compile(copy_kernel(), settings.cache);
   add_winners(settings);
   for (CompileSettings other = settings; const Bindings& optimum : settings.other_optima) {

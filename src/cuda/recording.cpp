@@ -310,15 +310,15 @@ Recording::Recording(const Setting& setting, Scratch& scratch, const Bindings& s
 
 void Recording::point_at(std::span<void* const> addresses) {
   for (Patchable& call : patchable_) {
-    bool moved = false;
     for (const auto& [field, slot] : call.fields_and_slots) {
       const uint64_t address = device_address(addresses[slot]);
-      moved = std::exchange(call.arguments[field], address) != address || moved;
+      if (std::exchange(call.arguments[field], address) != address) call.is_behind = true;
     }
-    if (!moved) continue;
+    if (!call.is_behind) continue;
     std::vector<void*> pointers = parameter_pointers(call.arguments, call.extra);
     call.launch.kernelParams = pointers.data();
     KILN_CUDA(cuGraphExecKernelNodeSetParams, executable_.get(), call.node, &call.launch);
+    call.is_behind = false;
   }
 }
 

@@ -42,7 +42,7 @@ struct Status {
 
 /// What one run at a time works in.
 struct Scratch {
-  explicit Scratch(const Setting& setting, const Allocator& allocate = allocate_device);
+  Scratch(const Setting& setting, const Allocator& allocate);
 
   std::shared_ptr<CUstream_st> stream = make_stream();
   /// Temporaries, and after them the workspace.
@@ -66,6 +66,7 @@ struct Patchable {
   std::vector<uint64_t> arguments;
   std::vector<std::vector<std::byte>> extra;
   std::vector<std::pair<int, int>> fields_and_slots;
+  bool is_behind;  ///< Whether the graph still lacks these arguments.
 };
 
 /// The bytes of `Scratch::arena` that the work takes.

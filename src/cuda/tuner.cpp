@@ -178,11 +178,11 @@ class Tuner {
 
   /// Inputs are ones, so that nothing is masked or dropped. The steps' indices are checked, so any contents are safe.
   void prepare_scratch() {
-    scratch_.emplace(setting_);
+    scratch_.emplace(setting_, settings_.allocate);
     for (const Slot& slot : setting_.schedule.slots) {
       void*& address = addresses_.emplace_back();
       if (slot.kind != Slot::Kind::Input && slot.kind != Slot::Kind::Output) continue;
-      address = buffers_.emplace_back(allocate_device(slot.byte_count(sizes_))).get();
+      address = buffers_.emplace_back(settings_.allocate(slot.byte_count(sizes_))).get();
       if (slot.kind == Slot::Kind::Output) continue;
       const Tensor ones(slot.value.dtype(), largest_shape(slot.value.shape(), sizes_));
       dispatch(ones.dtype(), [&]<typename T>(T) { std::fill_n(ones.data<T>(), ones.count(), T(1)); });

@@ -113,7 +113,7 @@ struct CompileSettings {
   int threads = 0;                     ///< Zero for every core that the process may use.
   Cache* cache = nullptr;
   Log log;
-  Allocator weight_memory;  ///< On a GPU. If empty, the back end's own.
+  Allocator allocate;  ///< On a GPU, for the weights and for tuning.
 };
 
 /// Peak rates per second; zero if unknown.

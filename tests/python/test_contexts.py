@@ -167,6 +167,23 @@ def test_runs_on_different_streams_take_turns(on_gpu):
     assert_array_equal(outputs[1]["doubled"].cpu(), 4 * rows(4))
 
 
+def test_runs_on_the_streams_of_two_threads_take_turns(on_gpu):
+    context, per_thread = on_gpu.context(), torch.cuda.ExternalStream(2)  # One handle, for a stream in each thread.
+    x, outputs = torch.from_numpy(rows(4)).cuda(), [outputs_for(4, "cuda") for _ in range(2)]
+    context.submit({"x": x})
+    torch.cuda.synchronize()
+
+    def submit(cycles, x, outputs):
+        with torch.cuda.stream(per_thread):
+            torch.cuda._sleep(cycles)
+            context.submit({"x": x}, outputs=outputs)
+
+    submit(400_000_000, x, outputs[0])
+    ThreadPoolExecutor(1).submit(submit, 1, outputs[0]["doubled"], outputs[1]).result()
+    torch.cuda.synchronize()
+    assert_array_equal(outputs[1]["doubled"].cpu(), 4 * rows(4))
+
+
 def test_a_bad_index_is_reported_once(save_model, gpu):
     context = tensorkiln.compile(save_model(LOOKUP), gpu).context()
     scale = torch.ones(1, 1, device="cuda")
@@ -199,6 +216,19 @@ def test_the_caller_captures_a_run(save_model, gpu, method, monkeypatch):
         x.copy_(torch.from_numpy(rows(len(x), seed)))
         graph.replay()
         assert_array_equal(y.cpu(), 2 * dense(rows(len(x), seed) + 1))
+
+
+def test_a_capture_survives_the_eviction_of_a_plan(on_gpu):
+    context, x, outputs = on_gpu.context(), torch.ones(300, 3, device="cuda"), outputs_for(300, "cuda")
+    for count in range(200):
+        for _ in range(2):
+            context.submit({"x": x[:count]})
+    context.wait()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        context.submit({"x": x}, outputs=outputs)
+    graph.replay()
+    assert outputs["doubled"].eq(2).all()
 
 
 def test_what_cannot_be_captured_is_refused(on_gpu, save_model):

@@ -46,6 +46,7 @@ def check_methods(gpu, save_model, monkeypatch):
                 if {"matmul", "conv", "conv_transpose", "attention"} & set(step.summary.split())
             ]
             assert {step.method for step in products} == {method}, engine.steps
+            engine.run({name: np.full_like(x, np.nan) for name, x in feeds[0].items()})  # No later run may read these.
             for feed, wanted in zip(feeds, expected, strict=True):
                 for actual, again, reference in zip(
                     engine.run(feed).values(), engine.run(feed).values(), wanted, strict=True

@@ -134,12 +134,16 @@ def test_integers_convert_where_they_fit(build):
         engine.run({"x": [1.5]})
 
 
-def test_any_byte_but_zero_is_true(build):
+def test_any_byte_but_zero_is_true(build, device):
+    import torch
+
     engine = build("g (bool[n] x) => (bool[n] y, int32[n] z) { y = Not(x) z = Cast<to = 6>(x) }")
     x = np.array([0, 1, 2, 255], np.uint8).view(bool)
     outputs = engine.run({"x": x})
     assert outputs["y"].view(np.uint8).tolist() == [1, 0, 0, 0]
     assert outputs["z"].tolist() == build(identity("int32")).run({"x": x})["y"].tolist() == [0, 1, 1, 1]
+    placed = torch.from_numpy(x.view(np.uint8)).to(device).view(torch.bool)
+    assert torch.from_dlpack(engine.run({"x": placed})["z"]).tolist() == [0, 1, 1, 1]
 
 
 IDS, SCALE = np.array([[0, 3, -1]]), np.ones((1, 3), np.float32)

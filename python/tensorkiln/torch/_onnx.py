@@ -180,7 +180,7 @@ class Model:
                     functools.partial(self._apply, "Mul"), [self._size(size.base, whole)] * size.exp
                 )
             environment = cast(ShapeEnv, whole.node.shape_env)
-            carried = cast(torch.SymInt, environment.create_symintnode(size, hint=environment.optimization_hint(size)))
+            carried = cast(torch.SymInt, environment.create_symintnode(size, hint=None))
             name = f"size.{len(self.carriers)}"
             self.carriers[name] = carried
             self._add_input(name, torch.float32, [carried, 0])

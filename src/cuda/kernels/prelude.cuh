@@ -201,6 +201,8 @@ struct Packet {
       uint32_t pairs[Lanes / 2];
       memcpy(pairs, words, sizeof pairs);
       return widen_half<T>(pairs[lane / 2], lane % 2);
+    } else if constexpr (kIsSame<T, bool>) {
+      return reinterpret_cast<const uint8_t*>(words)[lane] != 0;  // A caller's true may be any byte but zero.
     } else {
       T elements[Lanes];
       memcpy(elements, words, sizeof elements);

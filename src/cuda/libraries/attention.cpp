@@ -15,13 +15,13 @@ constexpr int64_t kWidestHead = 128;
 constexpr int64_t kVectorElements = 8;
 
 /// [batch, tokens, heads, depth] as [batch, heads, tokens, depth].
-CudnnTensor heads_first(DType dtype, Integers shape, Integers strides) {
+CudnnTensor heads_first(DType dtype, Integers shape, Integers strides, int64_t offset_bytes = 0) {
   const Integers dense = dense_strides(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) strides[axis] = dense[axis];
   }
   for (Integers* list : {&shape, &strides}) std::swap((*list)[1], (*list)[2]);
-  return {cudnn_type(dtype), shape, strides};
+  return {cudnn_type(dtype), shape, strides, offset_bytes};
 }
 
 bool is_loadable(const Operand& x) {
@@ -45,7 +45,7 @@ std::optional<Call> bind_attention(const Region& region, DType dtype, const Bind
   for (const Port port : {kFirst, kSecond, kThird}) {
     const Operand operand(region, port, sizes);
     if (!is_loadable(operand)) return std::nullopt;
-    tensors.push_back(heads_first(dtype, operand.shape, operand.strides));
+    tensors.push_back(heads_first(dtype, operand.shape, operand.strides, operand.offset_bytes));
   }
   for (Integers* list : {&tensors[kSecond].shape, &tensors[kSecond].strides}) std::swap((*list)[2], (*list)[3]);
 
