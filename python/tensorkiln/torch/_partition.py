@@ -20,7 +20,7 @@ aten = torch.ops.aten
 def with_engines(
     module: fx.GraphModule, weights: Mapping[int, Tensor], options: Mapping[str, Any]
 ) -> Callable[..., Any]:
-    """A function like `module`, with `weights` for the arguments at those positions."""
+    """A function like `module`, of a list of its arguments, with `weights` for those at these positions."""
     nodes: list[fx.Node] = list(module.graph.nodes)
     placeholders = module.graph.find_nodes(op="placeholder")
     constants = {placeholders[position]: weight for position, weight in weights.items()}
@@ -151,7 +151,10 @@ def _members(nodes: list[fx.Node], outputs: list[fx.Node], stages: Mapping[fx.No
 
 def _splice(nodes: list[fx.Node], stages: Mapping[fx.Node, int], segments: Mapping[int, Segment]) -> fx.Graph:
     graph = fx.Graph()
-    copies = {node: graph.node_copy(node) for node in nodes if node.op == "placeholder"}
+    arguments = graph.placeholder("arguments")
+    placeholders = [node for node in nodes if node.op == "placeholder"]
+    picks = [graph.call_function(operator.getitem, (arguments, position)) for position in range(len(placeholders))]
+    copies = dict(zip(placeholders, picks, strict=True))
     sizes = Sizes(graph, copies)
 
     def copy_of(node: fx.Node) -> Any:
@@ -169,6 +172,9 @@ def _splice(nodes: list[fx.Node], stages: Mapping[fx.Node, int], segments: Mappi
             copies |= pending.pop(stage).add_call(graph, copy_of, sizes)
         elif stage % 2 == 0:
             copy_of(node)
+    for pick in picks:
+        if not pick.users:  # Most are weights, which the engines hold.
+            graph.erase_node(pick)
     return graph
 
 

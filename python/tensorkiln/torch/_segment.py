@@ -1,5 +1,6 @@
 """Part of an ATen graph as one engine, which reads and writes PyTorch's own tensors."""
 
+import operator
 import re
 import tempfile
 import threading
@@ -75,19 +76,20 @@ class Segment:
         inputs = {node.name: permuted(copy_of(node), memory_order(value_of(node))) for node in self._model.inputs}
         for name, size in self._model.carriers.items():
             inputs[name] = graph.call_function(torch.empty, (sizes.computed(size), 0), _CARRIER)
-        outputs, results = {}, {}
-        for node in self._outputs:
-            value = value_of(node)
-            order = memory_order(value)
-            shape = [sizes.computed(value.shape[axis]) for axis in order]
-            dense = graph.call_function(torch.empty, (shape,), {"dtype": value.dtype, "device": value.device})
-            outputs[_onnx.output_name(node)] = dense
-            results[node] = permuted(dense, [order.index(axis) for axis in range(value.ndim)])
+        values = {_onnx.output_name(node): value_of(node) for node in self._outputs}
+        shapes = {name: [sizes.computed(x.shape[axis]) for axis in memory_order(x)] for name, x in values.items()}
+        # `new_empty` has no type and device to parse, which saves microseconds while the GPU is idle.
+        blanks = {name: torch.empty(0, dtype=x.dtype, device=x.device) for name, x in values.items()}
 
-        def run_engine(inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:  # A graph cannot call a method.
+        def run_engine(inputs: dict[str, Tensor], shapes: dict[str, list[int]]) -> dict[str, Tensor]:
+            outputs = {name: blanks[name].new_empty(shape) for name, shape in shapes.items()}
             self._run(inputs, outputs)
+            return outputs
 
-        graph.call_function(run_engine, (inputs, outputs))
+        outputs, results = graph.call_function(run_engine, (inputs, shapes)), {}
+        for node, (name, value) in zip(self._outputs, values.items(), strict=True):
+            dense, order = graph.call_function(operator.getitem, (outputs, name)), memory_order(value)
+            results[node] = permuted(dense, [order.index(axis) for axis in range(value.ndim)])
         return results
 
     def _run(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:

@@ -53,13 +53,13 @@ class FrozenGraph:
     def __call__(self, arguments: list[Any]) -> Any:
         if self._may_guess and len(builds := list(self._builds.values())) == 1:
             # Checking hundreds of weights takes tens of microseconds, so it is done while the GPU works.
-            results = builds[0].run(*arguments)
+            results = builds[0].run(arguments)
             if self._find(arguments) is builds[0]:
                 builds[0].calls += 1
                 return results
         build = self._find(arguments) or self._build(arguments)
         build.calls += 1
-        return build.run(*arguments)
+        return build.run(arguments)
 
     def _find(self, arguments: list[Any]) -> _Build | None:
         weights = [arguments[position] for position in self._positions]

@@ -23,15 +23,17 @@ Value before_store(Value output) {
   return x.dtype() == DType::F8 ? level : level.op() == Op::Round ? level.producer().input(0) : output;
 }
 
-/// Approximations are lost in the rounding to 16 bits, unless something discrete depends on them. After a product of
-/// bytes they are lost in the noise of its operands.
-bool can_approximate(const Region& region) {
+/// After a product of bytes, approximations are lost in the noise of its operands. In a lowered precision they are lost
+/// in the rounding to 16 bits, unless something discrete depends on them.
+bool can_approximate(const Problem& problem) {
+  const Region& region = problem.region;
   const Node* anchor = region.anchor();
   if (anchor != nullptr && (anchor->op() == Op::MatMul || anchor->op() == Op::Conv) &&
       anchor->output().dtype() == DType::F32 && is_byte(region.outer(region.operand(0).base).dtype())) {
     const auto is_coarse = [](Value output) { return is_byte(output.dtype()) || is_narrow_float(output.dtype()); };
     if (std::ranges::all_of(region.node().outputs(), is_coarse)) return true;
   }
+  if (problem.precision == Precision::FP32) return false;
   const auto is_discrete = [](const Node* node) {
     const bool rounds = node->op() >= Op::Floor && node->op() <= Op::Round;
     const bool leaves_floats = !is_float(node->output().dtype()) && !node->inputs().empty() &&
@@ -120,7 +122,7 @@ int widest_lanes(const Region& region, const Size& count) {
 }
 
 Emitter::Emitter(const Problem& problem, int lanes, bool members)
-    : writer_(problem, lanes, members), approximates_(can_approximate(problem.region)) {}
+    : writer_(problem, lanes, members), approximates_(can_approximate(problem)) {}
 
 Code Emitter::value(Value x, const Index& index, const Guard& guard) {
   if (const auto known = defined_.find(x); known != defined_.end()) return known->second;
