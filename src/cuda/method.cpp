@@ -26,12 +26,6 @@ std::vector<Packing> all_packings(const Candidate& candidate, const Step& step, 
   return packings;
 }
 
-std::shared_ptr<void> upload(const Tensor& tensor, const Allocator& allocate) {
-  std::shared_ptr<void> memory = allocate(tensor.byte_count());
-  copy_memory(memory.get(), tensor.data(), tensor.byte_count());
-  return memory;
-}
-
 }  // namespace
 
 void* Method::plain_constant(int input) const {
@@ -74,7 +68,7 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
     for (size_t index = 0; index < method->packings.size(); ++index) {
       const Packing& packing = method->packings[index];
       const int slot = step.reads[packing.input];
-      method->constants[index] = constants_[{slot, packing.layout}].lock();
+      method->constants[index] = constants_[{slot, packing.layout}].memory.lock();
       if (method->constants[index]) continue;
       layouts_by_slot[slot][packing.layout].first = &packing;
       layouts_by_slot[slot][packing.layout].second.push_back(&method->constants[index]);
@@ -94,8 +88,10 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
     jobs.emplace_back([&, slot = slot, &layouts = layouts] {
       const Tensor elements = evaluate_constant(schedule_.slots[slot].value);
       for (const auto& [layout, wanted] : layouts) {
-        const auto memory = upload(wanted.first->pack ? wanted.first->pack(elements) : elements, allocate_);
-        constants_.at({slot, layout}) = memory;
+        const Tensor packed = wanted.first->pack ? wanted.first->pack(elements) : elements;
+        const std::shared_ptr<void> memory = allocate_(packed.byte_count());
+        copy_memory(memory.get(), packed.data(), packed.byte_count());
+        constants_.at({slot, layout}) = {memory, packed.byte_count()};
         for (auto* place : wanted.second) *place = memory;
       }
     });
@@ -104,6 +100,32 @@ void Loader::load(std::span<Method* const> methods, Cache* cache) {
     const CurrentContext current(device_.context);
     jobs[job]();
   });
+}
+
+void Loader::compact(std::span<Method* const> methods) {
+  constexpr int64_t kSlabBytes = int64_t{256} << 20, kAlignment = 256;
+  std::map<void*, std::vector<std::shared_ptr<void>*>> places;
+  for (Method* method : methods) {
+    for (std::shared_ptr<void>& memory : method->constants) places[memory.get()].push_back(&memory);
+  }
+  std::vector<std::pair<Constant*, int64_t>> offsets;
+  int64_t end = 0;
+  const auto fill_slab = [&] {
+    const std::shared_ptr<void> slab = allocate_(std::exchange(end, 0));
+    for (const auto [constant, offset] : std::exchange(offsets, {})) {
+      const std::shared_ptr<void> from = constant->memory.lock(), to(slab, static_cast<char*>(slab.get()) + offset);
+      copy_memory(to.get(), from.get(), constant->bytes);
+      for (std::shared_ptr<void>* place : places.at(from.get())) *place = to;
+      constant->memory = to;
+    }
+  };
+  for (auto& [key, constant] : constants_) {
+    if (constant.memory.expired() || constant.bytes == 0 || constant.bytes > kSlabBytes) continue;
+    offsets.emplace_back(&constant, end);
+    end += round_up(constant.bytes, kAlignment);
+    if (end >= kSlabBytes) fill_slab();
+  }
+  if (end > 0) fill_slab();
 }
 
 }  // namespace kiln::cuda

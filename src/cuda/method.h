@@ -41,13 +41,21 @@ class Loader {
   /// Fills in methods that have their step and candidate. Cubins are looked up in `cache`, but not stored.
   void load(std::span<Method* const> methods, Cache* cache);
   std::shared_ptr<const Function> compile(const Kernel& kernel, Cache* cache) const;
+  /// Moves the small constants of these methods, which are all that remain, into slabs: the driver rounds an allocation
+  /// of over 1 MiB up to a multiple of 2 MiB.
+  void compact(std::span<Method* const> methods);
 
  private:
+  struct Constant {
+    std::weak_ptr<void> memory;
+    int64_t bytes = 0;
+  };
+
   const Device& device_;
   const Schedule& schedule_;
   Allocator allocate_;
   std::unordered_map<std::string, std::weak_ptr<const Function>> functions_;
-  std::map<std::pair<int, std::string>, std::weak_ptr<void>> constants_;  ///< By slot and layout.
+  std::map<std::pair<int, std::string>, Constant> constants_;  ///< By slot and layout.
 };
 
 }  // namespace kiln::cuda

@@ -89,6 +89,7 @@ void CudaProgram::add_neighbours(const CompileSettings& settings) {
   }
   if (settings.log) settings.log(Severity::Progress, "compiling kernels for other sizes");
   loader_.load(methods, settings.cache);
+  loader_.compact(methods);
 }
 
 std::unique_ptr<Executor> CudaProgram::make_executor(Allocator working_memory) const {
