@@ -46,7 +46,7 @@ function(kiln_layer name)
   kiln_merge_sources(kiln_${name})
 endfunction()
 
-kiln_layer(base Threads::Threads)
+kiln_layer(base Threads::Threads ${CMAKE_DL_LIBS})
 kiln_layer(ir kiln_base)
 kiln_layer(eval kiln_ir)
 target_compile_options(kiln_eval PRIVATE -fwrapv -fopenmp-simd) # Integer ops wrap.
@@ -61,6 +61,8 @@ foreach(layer base ir ops import passes runtime stages compiler)
 endforeach()
 kiln_precompile(kiln_eval <bit>)
 
+# The build folder's python/tensorkiln is laid out as the wheel is, so it can be imported, or copied to another machine.
+set(KILN_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/tensorkiln)
 foreach(part src/cpu src/cuda src/api src/tensorflow_op cli python)
   add_subdirectory(${part})
 endforeach()

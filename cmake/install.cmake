@@ -24,7 +24,7 @@ if(TARGET tensorkiln_cuda)
   # NVIDIA's wheels, as seen from site-packages/tensorkiln/lib, come before the toolkit.
   set_target_properties(tensorkiln_cuda PROPERTIES
     INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib;/usr/local/cuda/lib64")
-  install(TARGETS tensorkiln_cuda LIBRARY DESTINATION lib)
+  install(TARGETS tensorkiln_cuda tensorkiln_nvrtc DESTINATION lib)
 endif()
 
 # kiln_install_private(LIBRARY SONAME) installs a copy that only tensorkiln sees.

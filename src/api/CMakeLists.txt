@@ -1,7 +1,3 @@
-# The build folder's python/tensorkiln is laid out as the wheel is, so it can be imported, or copied to another machine.
-set(KILN_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/tensorkiln)
-set(KILN_PACKAGE_DIR ${KILN_PACKAGE_DIR} PARENT_SCOPE)
-
 file(GLOB api_sources CONFIGURE_DEPENDS *.cpp)
 add_library(tensorkiln SHARED ${api_sources})
 target_include_directories(tensorkiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
@@ -17,7 +13,4 @@ set_property(TARGET tensorkiln APPEND PROPERTY INSTALL_RPATH $ORIGIN)
 if(TARGET kiln_cpu)
   target_link_libraries(kiln_compiler PUBLIC kiln_cpu)
   target_compile_definitions(kiln_compiler PRIVATE KILN_HAS_CPU)
-endif()
-if(TARGET tensorkiln_cuda)
-  set_target_properties(tensorkiln_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${KILN_PACKAGE_DIR}/lib)
 endif()

@@ -4,6 +4,7 @@
 
 struct kiln_context : kiln::ExecutionContext {
   using ExecutionContext::ExecutionContext;
+  int device() const { return engine().backend()->device(); }
 };
 
 using kiln::guarded;

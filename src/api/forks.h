@@ -2,6 +2,8 @@
 // interrupted a call is refused the library, rather than left to hang in it.
 #pragma once
 
+#include "compiler/devices.h"
+
 namespace kiln {
 
 /// Marks a call of the C API for as long as it lives.
@@ -15,11 +17,11 @@ class CallInProgress {
 
 bool was_forked_during_call();
 
-/// Deletes one of the C API's objects, unless that could wait for such a lock.
+/// Deletes one of the C API's objects, unless that could wait for such a lock, or touch a parent's GPU.
 template <typename T>
 void release(T* object) {
   const CallInProgress call;
-  if (!was_forked_during_call()) delete object;
+  if (object != nullptr && !was_forked_during_call() && survived_fork(object->device())) delete object;
 }
 
 }  // namespace kiln

@@ -17,12 +17,15 @@
 
 struct kiln_engine {
   explicit kiln_engine(std::unique_ptr<kiln::Engine> built) : engine(std::move(built)), descriptions(*engine) {}
+  int device() const { return engine->backend()->device(); }
 
   std::shared_ptr<kiln::Engine> engine;
   mutable kiln::Descriptions descriptions;
 };
 
 struct kiln_tensor {
+  int device() const { return tensor.device(); }
+
   kiln::Tensor tensor;
   std::shared_ptr<kiln::Backend> backend;  ///< Null on the host.
   void* stream = nullptr;

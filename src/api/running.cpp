@@ -86,6 +86,7 @@ kiln_status kiln_tensor_download(const kiln_tensor* tensor, void* destination) {
       std::ranges::copy(held.bytes(), static_cast<std::byte*>(destination));
       return;
     }
+    kiln::check_survived_fork(held.device());
     if (tensor->may_be_pending || tensor->used_on_streams)
       tensor->backend->synchronize();  // That work may write to it.
     tensor->backend->copy({destination, kiln::kHost}, {held.data(), held.device()}, held.byte_count());

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -8,7 +9,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <filesystem>
 #include <random>
 #include <system_error>
 
@@ -74,6 +74,12 @@ void write_file(const std::string& path, std::span<const std::string_view> piece
   unlink(partial.c_str());
   errno = cause;
   fail_with_errno("write", path);
+}
+
+std::filesystem::path file_holding(const void* address) {
+  Dl_info holder{};
+  dladdr(address, &holder);
+  return std::filesystem::absolute(holder.dli_fname);
 }
 
 }  // namespace kiln

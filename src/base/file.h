@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,5 +24,8 @@ class MappedFile {
 
 /// Writes the pieces in order. The file at `path` is replaced whole or not at all.
 void write_file(const std::string& path, std::span<const std::string_view> pieces);
+
+/// The absolute path of the library or program that holds this code or static data.
+std::filesystem::path file_holding(const void* address);
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/file.h"
 
 #ifdef KILN_HAS_CPU
 #include "cpu/backend.h"
@@ -19,10 +20,7 @@ bool is_forked_from_cuda = false;
 
 /// The CUDA back end lies beside the file that holds this code. It is never unloaded: outputs may outlive every engine.
 OpenCudaBackend load_cuda_library() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&load_cuda_library), &self);
-  const std::string_view own_path = self.dli_fname;
-  const std::string path = format("{}libtensorkiln_cuda.so", own_path.substr(0, own_path.rfind('/') + 1));
+  const std::string path = file_holding(&is_forked_from_cuda).replace_filename("libtensorkiln_cuda.so");
   if (access(path.c_str(), F_OK) != 0)
     fail("this build has no CUDA back end. Build again with CUDA 13's headers present");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -72,8 +70,10 @@ std::shared_ptr<Backend> open_backend(std::string_view device, const Log& log) {
   fail("unknown device \"{}\". Use auto, cpu, cuda or cuda:N", device);
 }
 
+bool survived_fork(int device) { return device == kHost || !is_forked_from_cuda; }
+
 void check_survived_fork(int device) {
-  if (device != kHost && is_forked_from_cuda)
+  if (!survived_fork(device))
     fail("this process was forked from one that uses the GPU, which CUDA does not allow. Start it with spawn, or exec");
 }
 

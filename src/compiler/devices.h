@@ -11,7 +11,8 @@ namespace kiln {
 /// `device` is "auto", "cpu", "cuda" or "cuda:N". Only "auto" settles for the CPU, and it logs why.
 std::shared_ptr<Backend> open_backend(std::string_view device, const Log& log);
 
-/// Fails for a GPU in the child of a process that had opened one, since CUDA does not survive a fork.
+/// False for a GPU in the child of a process that had opened one, since CUDA does not survive a fork.
+bool survived_fork(int device);
 void check_survived_fork(int device);
 
 /// "cpu" or "cuda:N"

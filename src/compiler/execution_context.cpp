@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "compiler/devices.h"
+
 namespace kiln {
 namespace {
 
@@ -123,6 +125,7 @@ void ExecutionContext::enqueue(void* stream) {
 }
 
 void ExecutionContext::wait() {
+  check_survived_fork(engine_->backend()->device());
   if (seat_.runner) seat_.runner->wait();
   for (const Seat& seat : captured_) seat.runner->wait();
 }

@@ -14,13 +14,13 @@ class DynamicLibrary {
   Function* find(const char* symbol) const {
     return reinterpret_cast<Function*>(address(symbol));
   }
-  void* handle() const { return handle_; }
+  const std::string& path() const { return path_; }
 
  private:
   void* address(const char* symbol) const;
 
-  std::string name_;
   void* handle_;
+  std::string path_;
 };
 
 inline constexpr const char* kInstallAdvice =

@@ -5,7 +5,7 @@ foreach(path IN LISTS FILES)
   cmake_path(GET path FILENAME name)
   string(APPEND rows "      {\"${name}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"cuda/jit.h\"
+file(WRITE ${OUTPUT} "#include \"cuda/embedded_headers.h\"
 
 std::span<const kiln::cuda::EmbeddedHeader> kiln::cuda::embedded_headers() {
   static constexpr EmbeddedHeader kHeaders[] = {

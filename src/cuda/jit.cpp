@@ -3,12 +3,13 @@
 #include <nvrtc.h>
 
 #include <cstdlib>
-#include <memory>
 
-#include "base/error.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/hash.h"
+#include "base/subprocess.h"
 #include "cuda/dynamic_library.h"
+#include "cuda/embedded_headers.h"
 
 namespace kiln::cuda {
 namespace {
@@ -18,21 +19,8 @@ const DynamicLibrary& nvrtc_library() {
   return library;
 }
 
-#define NVRTC(function) KILN_DYNAMIC(nvrtc_library(), function)
-
-void check(nvrtcResult result) {
-  if (result != NVRTC_SUCCESS) fail("NVRTC: {}", NVRTC(nvrtcGetErrorString)(result));
-}
-
-/// Reads one of the texts that NVRTC gives as a size and then as contents.
-template <typename GetSize, typename GetText>
-std::string read(nvrtcProgram program, GetSize get_size, GetText get_text) {
-  size_t size = 0;
-  check(get_size(program, &size));
-  std::string text(size, '\0');
-  check(get_text(program, text.data()));
-  return text;
-}
+/// See nvrtc/main.cpp. It lies beside the file that holds this code.
+const std::string kCompiler = file_holding(&kCompiler).replace_filename("tensorkiln-nvrtc");
 
 std::vector<std::string> options_for(const Architecture& architecture) {
   // Hopper's wgmma exists only in the variant that is tied to that one architecture.
@@ -48,26 +36,9 @@ std::string compile_to_cubin(const std::string& source, const Architecture& arch
   if (const char* folder = std::getenv("TENSORKILN_DUMP_KERNELS")) {
     write_file(format("{}/{}.cu", folder, fingerprint(source)), std::array{std::string_view(source)});
   }
-  std::vector<const char*> names;
-  std::vector<const char*> texts;
-  for (const EmbeddedHeader& header : embedded_headers()) {
-    names.push_back(header.name);
-    texts.push_back(header.text);
-  }
-  nvrtcProgram program = nullptr;
-  check(NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "step.cu", static_cast<int>(names.size()), texts.data(),
-                                  names.data()));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, NVRTC(nvrtcDestroyProgram));
-
-  const std::vector<std::string> options = options_for(architecture);
-  std::vector<const char*> flags;
-  flags.reserve(options.size());
-  for (const std::string& option : options) flags.push_back(option.c_str());
-  if (NVRTC(nvrtcCompileProgram)(program, static_cast<int>(flags.size()), flags.data()) != NVRTC_SUCCESS) {
-    fail("a generated kernel does not compile. Please report this:\n{}",
-         read(program, NVRTC(nvrtcGetProgramLogSize), NVRTC(nvrtcGetProgramLog)).c_str());
-  }
-  return read(program, NVRTC(nvrtcGetCUBINSize), NVRTC(nvrtcGetCUBIN));
+  std::vector<std::string> command{kCompiler, nvrtc_library().path(), builtins.path()};
+  command.append_range(options_for(architecture));
+  return run_program(command, source);
 }
 
 std::string cubin_key(const std::string& source, const Architecture& architecture) {
@@ -82,7 +53,7 @@ std::string cubin_key(const std::string& source, const Architecture& architectur
 std::string nvrtc_version() {
   int major = 0;
   int minor = 0;
-  check(NVRTC(nvrtcVersion)(&major, &minor));
+  KILN_DYNAMIC(nvrtc_library(), nvrtcVersion)(&major, &minor);
   return format("{}.{}", major, minor);
 }
 

@@ -1,19 +1,10 @@
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "cuda/kernel.h"
 
 namespace kiln::cuda {
-
-struct EmbeddedHeader {
-  const char* name;
-  const char* text;
-};
-
-/// The files of cuda/kernels, and base/scalar.h. The build generates this.
-std::span<const EmbeddedHeader> embedded_headers();
 
 /// Compiles source to a cubin with NVRTC. It needs no GPU, and is thread-safe.
 std::string compile_to_cubin(const std::string& source, const Architecture& architecture);

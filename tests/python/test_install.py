@@ -20,6 +20,7 @@ def run(*command):
 def test_the_cmake_example_builds_against_an_installed_copy(save_model, tmp_path):
     run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    assert (prefix / "lib" / "tensorkiln-nvrtc").exists() == (prefix / "lib" / "libtensorkiln_cuda.so").exists()
     model = save_model("g (float[N] x) => (float[N] y) { y = Mul(x, x) }")
     run(prefix / "bin" / "tensorkiln", "build", model, "-o", tmp_path / "square.kiln")
 

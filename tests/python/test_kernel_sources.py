@@ -17,7 +17,7 @@ from test_networks import EVERY_NETWORK, source_model
 
 from bench.export import exported
 
-TOOL = PACKAGE.parents[1] / "compile_kernels"
+TOOL = PACKAGE / "lib" / "compile_kernels"
 MAIN_CAPABILITIES = [90, 80]
 OPERATORS = [
     pytest.param(variant, marks=pytest.mark.slow if index % 3 else ())
