@@ -37,6 +37,7 @@ class Row:
     build_s: float | None = None
     warm_build_s: float | None = None
     device_mb: int | None = None
+    weights_mb: int | None = None
     error: float | None = None
     bound: float | None = None
     failure: str | None = None

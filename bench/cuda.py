@@ -92,6 +92,19 @@ def latencies(call: Call) -> list[float]:
     return seconds[WARM_UP_CALLS:]
 
 
+class CountingAllocator:
+    def __init__(self) -> None:
+        self.blocks: dict[int, Tensor] = {}
+
+    def allocate(self, size: int) -> int:
+        block = torch.empty(size, dtype=torch.uint8, device="cuda")
+        self.blocks[block.data_ptr()] = block
+        return block.data_ptr()
+
+    def free(self, address: int) -> None:
+        del self.blocks[address]
+
+
 def measure_rebuild(trial: Trial, row: Row) -> None:
     """The libraries are loaded by now, so the memory that a second engine takes is its own."""
     inputs = {name: x.cuda() for name, x in trial.inputs.items()}
@@ -100,6 +113,8 @@ def measure_rebuild(trial: Trial, row: Row) -> None:
     row.warm_build_s = round(time.perf_counter() - start, 2)
     engine.run(inputs)
     row.device_mb = round((free - torch.cuda.mem_get_info()[0]) / 1e6)
+    engine = trial.compile(allocator=(allocator := CountingAllocator()))
+    row.weights_mb = round(sum(map(len, allocator.blocks.values())) / 1e6)
 
 
 def work(parent: Connection, name: str, engines: Sequence[str], settings: Settings, build_alone: bool) -> None:

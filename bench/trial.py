@@ -42,7 +42,7 @@ class Trial:
     def onnx_file(self) -> Path:
         return exported(self.case.network, self.model, self.settings.exporter)
 
-    def compile(self) -> Any:
+    def compile(self, **options: Any) -> Any:
         """A dynamic-shape engine. The profile is only a hint, so the engine still runs every other shape."""
         import tensorkiln
 
@@ -54,6 +54,7 @@ class Trial:
             threads=self.settings.threads,
             profiles=[profile],
             cache_dir=self.cache.name,
+            **options,
         )
 
 
