@@ -1,6 +1,6 @@
 """Runs trained networks through `torch.compile` over changing shapes, and times a call beside its engine alone.
 
-PyTorch's own share of a call, which is mostly its guards, is the time of one whose back end does nothing.
+PyTorch's own share of a call, which is mostly its guards, is the time until it enters the back end.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from torch import Tensor
 import tensorkiln
 from bench.accuracy import DTYPES, FP32_BOUND, NARROW_BOUND, allow_tf32, convert, relative_error
 from bench.networks import FIXED_IMAGE, FIXED_IMAGE_SHAPES, IMAGE_SHAPES, TEXT_SHAPES, Grid, Inputs, Shape, Tokens
+from tensorkiln.torch import backend
 from tensorkiln.torch._segment import Segment
 
 # The repository, the class of its configuration, the inputs and their shapes. The second shape is the one timed.
@@ -42,9 +43,25 @@ def medians(calls: Sequence[Callable[[], object]], device: str) -> list[float]:
     return [1e6 * statistics.median(taken) for taken in times]
 
 
-def idle_back_end(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    results = module(*(x.node.hint if isinstance(x, torch.SymInt) else x for x in example_inputs))
-    return lambda *_: results
+class Stopwatch:
+    """Notes how long each call of a compiled model takes to reach our back end."""
+
+    def __init__(self) -> None:
+        self.start = 0.0
+        self.seconds: list[float] = []
+
+    def back_end(self, module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        compiled = backend(module, example_inputs)
+
+        def enter(*arguments: Any) -> Any:
+            self.seconds.append(time.perf_counter() - self.start)
+            return compiled(*arguments)
+
+        return enter
+
+    def call(self, model: Callable[..., Any], arguments: Sequence[Tensor]) -> None:
+        self.start = time.perf_counter()
+        model(*arguments)
 
 
 def measure(name: str, device: str, precision: str, seeded: bool, timed_only: bool) -> bool:
@@ -63,7 +80,8 @@ def measure(name: str, device: str, precision: str, seeded: bool, timed_only: bo
     with allow_tf32(False):
         expected = [model(*draw(shape, "fp32"))[0].cpu() for shape in tried]
     model.to(DTYPES[precision])
-    fast = torch.compile(model, backend="tensorkiln", dynamic=not timed_only)
+    stopwatch = Stopwatch()
+    fast = torch.compile(model, backend=stopwatch.back_end, dynamic=not timed_only)
     runs: dict[tensorkiln.Engine, dict[str, Tensor]] = {}
     run = Segment._run
 
@@ -82,11 +100,9 @@ def measure(name: str, device: str, precision: str, seeded: bool, timed_only: bo
     print(f"{name}: {len(tried)} shapes, {engine_count} engines, {seconds:.1f} s, error {error:.1e}", flush=True)
 
     [(engine, arrays)] = runs.items()
-    through, direct = medians([lambda: fast(*sample), lambda: engine.run(arrays)], device)
-    torch.compiler.reset()
-    idle = torch.compile(model, backend=idle_back_end, dynamic=not timed_only)
-    guards, nothing = medians([lambda: idle(*sample), lambda: None], device)
-    guards -= nothing
+    stopwatch.seconds.clear()
+    through, direct = medians([lambda: stopwatch.call(fast, sample), lambda: engine.run(arrays)], device)
+    guards = 1e6 * statistics.median(stopwatch.seconds)
     print(
         f"  at {shapes[1]}, {len(engine.steps)} steps: {through:.0f} us, of which PyTorch {guards:.0f}; "
         f"the engine alone {direct:.0f}; ratio {(through - guards) / direct:.3f}",

@@ -22,14 +22,14 @@ class Jobs:
         paths = os.pathsep.join(map(str, [Path(tensorkiln.__file__).parents[1], HERE.parents[1]]))
         stem = f"{script}-{jobs[0]}"
         with FileLock(self.folder / f"{stem}.lock"):
-            if not (failure := self.folder / f"{stem}.failure").exists():
+            if not (outcome := self.folder / f"{stem}.outcome").exists():
                 prepare(self.folder)
                 command = [self.python, HERE / f"{script}.py", *jobs]
                 # TensorFlow needs oneDNN for NCHW, and turns it on by itself only on the newest processors.
                 environment = os.environ | {"PYTHONPATH": paths, "TF_ENABLE_ONEDNN_OPTS": "1"}
                 result = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
-                failure.write_text(f"status {result.returncode}: {result.stderr[-5000:]}" if result.returncode else "")
-        assert not failure.read_text(), failure.read_text()
+                outcome.write_text(f"status {result.returncode}\n{result.stderr[-5000:]}")
+        assert outcome.read_text().startswith("status 0\n"), outcome.read_text()
         return self.folder
 
     def reference(self, *jobs, **options):
