@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import os
 import random
 import tempfile
@@ -29,11 +30,13 @@ AXES = {
     ("cuda", "bert"): (range(1, 9), range(8, 385)),
     ("cuda", "resnet50"): (range(1, 9), range(128, 321), range(128, 321)),
     ("cuda", "minilm"): (range(1, 65), range(1, 513)),
-    ("cpu", "bert"): (range(1, 9), range(2, 129)),
+    ("cpu", "bert"): (range(1, 121), range(2, 129)),
     ("cpu", "resnet50"): (range(1, 2), range(96, 257), range(96, 257)),
     ("cpu", "minilm"): (range(1, 17), range(1, 33)),
 }
 """The sizes that requests are drawn from."""
+MOST_TOKENS = {("cpu", "bert"): 240, ("cpu", "minilm"): 64}
+"""Short requests show a stall best, and keep a run on the CPU within minutes."""
 
 
 class Subject:
@@ -62,7 +65,8 @@ class Subject:
 
     def shapes(self) -> Iterator[Shape]:
         """Every shape in a random order, again and again."""
-        shapes = list(itertools.product(*AXES[self.device, self.name]))
+        most = MOST_TOKENS.get((self.device, self.name), math.inf)
+        shapes = [shape for shape in itertools.product(*AXES[self.device, self.name]) if math.prod(shape) <= most]
         random.Random(0).shuffle(shapes)
         return itertools.cycle(shapes)
 

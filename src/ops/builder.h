@@ -48,6 +48,7 @@ Value elementwise(Op op, Values operands, Attributes attributes = {});
 Value unary(Op op, Value x);
 Value binary(Op op, const Operand& a, const Operand& b);
 Value cast(Value x, DType dtype);
+inline Value as_float(Value x) { return cast(x, DType::F32); }
 Value select(Value condition, const Operand& a, const Operand& b);
 
 inline Value operator-(Value x) { return unary(Op::Negate, x); }

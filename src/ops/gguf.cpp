@@ -12,8 +12,6 @@
 namespace kiln {
 namespace {
 
-Value as_float(Value x) { return cast(x, DType::F32); }
-
 /// Reads the fields of all blocks at once. Each is a matrix with a row for each block.
 class Blocks {
  public:

@@ -4,22 +4,17 @@
 #include "ops/shapes.h"
 
 namespace kiln {
-namespace {
-
-Value real(Value x) { return cast(x, DType::F32); }
-
-}  // namespace
 
 Value quantize(Value x, Value scale, Value zero_point) {
   const DType dtype = zero_point.dtype();
   if (!is_byte(dtype) && dtype != DType::I16 && dtype != DType::U16) {
     fail("values are quantized to integers of 8 or 16 bits or to f8, not to {}", dtype);
   }
-  return elementwise(Op::Quantize, {real(x), real(scale), real(zero_point)}, {{"dtype", dtype}});
+  return elementwise(Op::Quantize, {as_float(x), as_float(scale), as_float(zero_point)}, {{"dtype", dtype}});
 }
 
 Value dequantize(Value levels, Value scale, Value zero_point) {
-  return elementwise(Op::Dequantize, {real(levels), real(scale), real(zero_point)});
+  return elementwise(Op::Dequantize, {as_float(levels), as_float(scale), as_float(zero_point)});
 }
 
 Value fake_quantize(Value x, Value scale, Value zero_point) {

@@ -29,8 +29,9 @@ struct Bound {
 Bound bound_at(Graph& graph, const Size& index, const Size& length) {
   // Exporters write the limits of 32 or 64 bits for an open end.
   constexpr int64_t kOpen = std::numeric_limits<int32_t>::max();
-  if (index.is_constant() && (index.constant() >= kOpen || index.constant() <= -kOpen)) {
-    const int64_t reach = std::abs(std::clamp(index.constant(), -Size::kLargest, Size::kLargest));
+  const int64_t reach =
+      index.is_constant() ? std::abs(std::clamp(index.constant(), -Size::kLargest, Size::kLargest)) : 0;
+  if (reach == kOpen || index == -kOpen - 1 || reach == Size::kLargest) {
     if (reach < Size::kLargest) graph.require(length, Relation::AtMost, reach - 1, "an axis of {} is longer than {}");
     return index.constant() > 0 ? Bound{length, length} : Bound{-1, 0};
   }

@@ -60,6 +60,12 @@ def test_gather_into_it(build):
     assert_repeats(engine.run({"rows": np.arange(ROWS) % PERIOD})["y"], BLOCK)
 
 
+def test_slice_beyond_32_bits(build):
+    bounds = {"flat": np.array([-1]), "start": np.array([2**31 + 5]), "end": np.array([2**31 + 50])}
+    y = run(build, "line = Reshape(x, flat) y = Slice(line, start, end)", weights=bounds)
+    assert_array_equal(y, BLOCK[2**21 % PERIOD, 5:50])
+
+
 def test_transpose(build):
     y = run(build, "y = Transpose(x)")
     assert y.shape == (COLUMNS, ROWS)
