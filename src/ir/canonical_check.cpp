@@ -14,15 +14,16 @@ void check_nodes(const Graph& graph, bool is_body, std::set<std::string>& bound)
     if (is_lowered || (is_body && (is_control(node) || node->op() == Op::NonZero))) {
       fail("{}: {} is out of place", node->origin(), node->op());
     }
+    if (node->op() == Op::ReadSize && (node->output().is_output() || !node->output().users().empty())) {
+      fail("{}: the result of read_size is not to be read", node->origin());
+    }
     for (const std::string& symbol : symbols_set_by(*node)) {
       if (!bound.insert(symbol).second) fail("{}: the size {} is set twice", node->origin(), symbol);
       own.push_back(symbol);
     }
-    std::set<std::string> used;
-    for (const Value output : node->outputs()) {
-      for (const Size& size : output.shape()) size.collect_symbols(used);
-    }
-    for (const std::string& symbol : used) {
+    Bindings used;
+    collect_symbols(*node, used);
+    for (const auto& [symbol, range] : used) {
       if (!bound.contains(symbol)) fail("{}: nothing sets the size {}", node->origin(), symbol);
     }
     if (node->body() != nullptr) check_nodes(*node->body(), true, bound);

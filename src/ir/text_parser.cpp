@@ -96,6 +96,8 @@ class Scanner {
     expect(brackets.substr(1));
   }
 
+  int64_t letters_left() const { return std::ssize(rest_); }
+
   [[noreturn]] void fail_expecting(std::string_view wanted) const {
     fail("expected {} at `{}`", wanted, rest_.substr(0, std::min<size_t>(rest_.find('\n'), 40)));
   }
@@ -286,8 +288,9 @@ class Parser : public Scanner {
   }
 
   Tensor read_elements(const Type& type) {
+    const int64_t count = element_count(evaluate(type.shape));
+    if (count > letters_left()) fail("{} takes {} elements, which the text is too short for", type, count);
     Tensor tensor(type.dtype, evaluate(type.shape));
-    const int64_t count = tensor.count();
     int64_t index = 0;
     list("{}", [&] {
       if (index == count) fail("{} takes only {} elements", type, count);

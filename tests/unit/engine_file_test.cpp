@@ -61,6 +61,11 @@ TEST_F(EngineFileTest, AGraphIsCheckedAsAWhole) {
       {branch + "shape0=[4000]" + wider + wider, "another size than it declares"},
       {"%z = input \"z\" f32[n]\n" + positions, "the size n is set twice"},
       {"%y = reshape %x shape=[n]", "nothing sets the size n"},
+      {"%y = slice %x shape=[1] starts=[n] steps=(1)", "nothing sets the size n"},
+      {"require n <= 2 \"{} is over {}\"\n%y = negate %x", "none"},  // What set it had no users.
+      {"%i = cast %x dtype=i64\n%y = read_size %i dtype0=i64 position=0 results=1 sets=[n] shape0=[]",
+       "not to be read"},
+      {"%y = constant f32[1000000000000] {0}", "the text is too short"},
       {"symbol n in [1, 2]\n" + positions, "n has two ranges"},
       {"%y = iota length=[n]\nsymbol n in [1, 2]", "n has two ranges"},
   };
